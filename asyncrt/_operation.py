@@ -28,7 +28,7 @@ class Operation(Generic[_T]):
         self._work = work
 
     def __await__(self) -> Generator[Any, None, _T]:
-        return self._work.wait().__await__()
+        return (yield from self._work.wait())  # type: ignore[no-any-return]
 
     async def wait(self) -> _T:
         """The same as awaiting the operation, for where a coroutine function is wanted."""

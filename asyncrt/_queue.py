@@ -6,6 +6,7 @@ import functools
 import math
 import sys
 import weakref
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -27,7 +28,8 @@ from ._operation import After, Launch, Operation, read_after
 from ._runtime import transfers
 from ._runtime.lane import Lane
 from ._runtime.launch import KernelWork
-from ._runtime.modules import Variable
+from ._runtime.modules import Function, Program, Variable
+from ._runtime.pool import Allocation
 from ._runtime.runtime import Runtime
 from ._runtime.work import Span, Work, next_number
 from ._signal import Signal
@@ -84,7 +86,8 @@ def _note_special_memory(work: KernelWork) -> None:
 def _express(launch: _Method) -> _Method:
     """Puts the hot path, bindings/packer/express.c, in front of the method."""
     packer, await_lane = extension("packer"), address_of(ffi.addressof(lib, "asyncrt_lane_await"))
-    packer.bind((Runtime, Lane, KernelWork, Launch, Kernel), next_number, await_lane)
+    classes = Runtime, Lane, KernelWork, Launch, Kernel, Function, Program, Allocation
+    packer.bind(classes, next_number, deque.append, deque.pop, await_lane)
     return cast(_Method, functools.update_wrapper(packer.Express(launch), launch))
 
 

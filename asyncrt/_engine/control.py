@@ -14,7 +14,7 @@ from .._binding import extension, native
 from .memory import Descriptor, SharedFile, check
 
 ffi, lib = native("core")
-push = extension("packer").push
+push, hurry = extension("packer").push, extension("packer").hurry
 
 _HEADER = struct.Struct("=IHHQ6I")
 _SLOT = lib.ASYNCRT_SLOT_BYTES

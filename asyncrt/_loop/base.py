@@ -15,13 +15,18 @@ import trio
 
 _T = TypeVar("_T")
 Parked = dict[Any, None]  # sleeping tasks, in order, in whatever form their loop keeps them
+Step = Any  # to `await`, or to `yield from` in a generator-based coroutine; no type says both
 
 logger = logging.getLogger("asyncrt")
 
 
 class Loop(ABC):
     cancelled: type[BaseException]
-    checkpoint: Callable[[], Awaitable[None]]
+    checkpoint: Callable[[], Step]
+    # A checkpoint in two halves, with fewer layers: yield `turn` to the loop, so that other tasks
+    # run, then await `check_cancelled()` where there is one.
+    turn: object = None
+    check_cancelled: Callable[[], Step] | None = None
 
     @abstractmethod
     def is_current(self) -> bool: ...
@@ -32,7 +37,7 @@ class Loop(ABC):
         await self.park_unprotected(parked)
 
     @abstractmethod
-    def park_unprotected(self, parked: Parked) -> Awaitable[None]:
+    def park_unprotected(self, parked: Parked) -> Step:
         """`park` with a layer less, for a caller that is itself protected from Ctrl-C."""
 
     @abstractmethod

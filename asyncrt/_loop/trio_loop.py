@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import Context
 from typing import TypeVar
 
+import outcome
 import trio
 from trio.lowlevel import Abort, current_task, current_trio_token, reschedule, wait_task_rescheduled
 
@@ -15,11 +16,30 @@ from .base import Loop, Parked
 _T = TypeVar("_T")
 
 
+class _Nothing(outcome.Outcome[None]):
+    """Serves every wake-up. Making and unwrapping a `Value` for each is a tenth of its cost."""
+
+    def unwrap(self) -> None:
+        return None
+
+    def send(self, gen: Generator[_T, None, object]) -> _T:
+        return gen.send(None)
+
+    async def asend(self, agen: AsyncGenerator[_T, None]) -> _T:
+        return await agen.asend(None)
+
+
+_NOTHING = _Nothing()
+
+
 class TrioLoop(Loop):
     cancelled = trio.Cancelled
 
     def __init__(self) -> None:
         self.checkpoint = trio.lowlevel.checkpoint
+        # Whatever trio's own schedule point yields, which is one object for all tasks.
+        self.turn = trio.lowlevel.cancel_shielded_checkpoint().send(None)
+        self.check_cancelled = trio.lowlevel.checkpoint_if_cancelled
         self._token = current_trio_token()
 
     def is_current(self) -> bool:
@@ -40,7 +60,7 @@ class TrioLoop(Loop):
 
     def wake(self, parked: Parked) -> None:
         for task in parked:
-            reschedule(task)
+            reschedule(task, _NOTHING)
         parked.clear()
 
     async def wait_readable(self, descriptor: int) -> None:

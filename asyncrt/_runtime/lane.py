@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from .._engine.control import address_of, lib, push
+from .._engine.control import address_of, hurry, lib, push
 from .._errors import ClosedError, DriverError
 from .failures import shed_frames
 from .pool import Loan
@@ -96,7 +96,7 @@ class Lane:
             runtime.recovery.time_head(self)
         if self.flight:
             if backlog or self.timed or runtime.profiler:
-                lib.asyncrt_lane_hurry(self.native)
+                hurry(self.address)
         elif self.closed and not backlog:
             runtime.vacate(self)
 

@@ -27,6 +27,8 @@ _Patch = tuple[int, bytes, int]
 class Program:
     """One loaded instance of an image."""
 
+    __slots__ = ("__dict__", "__weakref__", "lost")  # for bindings/packer/fields.c
+
     def __init__(
         self, runtime: Runtime, image: Image, loading: Loading, hostcalls: Mapping[str, Any]
     ) -> None:
@@ -95,6 +97,8 @@ class _Clearing(Work):
 
 
 class Function:
+    __slots__ = ("__dict__", "module")  # for bindings/packer/fields.c
+
     def __init__(self, module: Program, info: KernelInfo, limits: protocol.Function) -> None:
         self.module, self.info, self.limits = module, info, limits
         self.name, self.parameters = info.name, info.parameters

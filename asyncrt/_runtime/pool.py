@@ -52,8 +52,9 @@ class Block(NamedTuple):
 class Allocation:
     """Memory that buffers view: a pool's block, a module's variable or another library's array."""
 
-    # The device's token while a launch may use the address without a second look, else None.
-    owner: object = None
+    # The hot path in C uses these: see bindings/packer/fields.c.
+    __slots__ = ("__dict__", "__weakref__", "address", "owner")
+
     pool: Pool | None = None
     block: Block | None = None
     label = "buffer"
@@ -71,6 +72,8 @@ class Allocation:
     def __init__(self, runtime: Runtime, address: int, nbytes: int) -> None:
         self.runtime, self.address, self.nbytes = runtime, address, nbytes
         self.key = next_number()
+        # The device's token while a launch may use the address without a second look, else None.
+        self.owner: object = None
 
     @property
     def host_visible(self) -> bool:

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from .._backends import driver_module, faults_module
 from .._backends.protocol import DeviceInfo
-from .._engine.control import Control, lib
+from .._engine.control import Control, hurry, lib
 from .._errors import (
     AsyncRTError,
     ClosedError,
@@ -54,22 +54,23 @@ class Options:
 
 
 class Runtime:
-    # The hot path in C uses these: see bindings/packer/fields.c.
+    # The hot path uses these, most of them from C: see bindings/packer/fields.c.
     __slots__ = (
         "__dict__",
         "__weakref__",
         "completed",
         "express",
+        "loop",
         "max_pending",
         "paused",
         "pending",
+        "sleepers_came",
         "spoils",
         "token",
         "untidy",
     )
 
     info: DeviceInfo
-    get_ident = staticmethod(threading.get_ident)
 
     def __init__(self, options: Options, loop: Loop, control: Control | None = None) -> None:
         self.options, self.loop = options, loop
@@ -184,7 +185,7 @@ class Runtime:
                     earlier.dependants = []
                 earlier.dependants.append(work)
                 if earlier.lane:
-                    lib.asyncrt_lane_hurry(earlier.lane.native)
+                    hurry(earlier.lane.address)
 
     def settle(
         self, work: Work, error: BaseException | None = None, cause: Failure | None = None

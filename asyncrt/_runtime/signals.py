@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .._engine.control import address_of, ffi, lib
+from .._engine.control import address_of, ffi, hurry, lib
 from .._errors import QueueFullError
 from .work import Work, next_number
 
@@ -112,7 +112,7 @@ class Signals:
     def _hurry(self) -> None:
         for lane in self._runtime.lanes.values():
             if lane.flight:
-                lib.asyncrt_lane_hurry(lane.native)
+                hurry(lane.address)
 
     def _resolve(self, cell: Cell) -> None:
         value, waits = cell.shared.value, cell.waits

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import types
+from collections.abc import Generator, Sequence
 from contextvars import Context, ContextVar
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
 from .._binding import extension
-from .._engine.control import lib
+from .._engine.control import hurry
 
 if TYPE_CHECKING:
     from .._loop import Parked
@@ -28,7 +30,7 @@ current_step: ContextVar[Work | None] = ContextVar("asyncrt_current_step", defau
 # With more than this many operations in flight the device stays busy while a task sleeps, so
 # spinning would gain nothing.
 _SHALLOW = 8
-_land, _hurry = extension("packer").land, lib.asyncrt_lane_hurry
+_land = extension("packer").land
 
 
 class Span(NamedTuple):
@@ -129,18 +131,23 @@ class Work:
         return f"the {self.name} on queue {self.lane.name!r}" if self.lane else f"the {self.name}"
 
     @trio.lowlevel.enable_ki_protection
-    async def wait(self, receive: bool = True) -> Any:
+    @types.coroutine
+    def wait(self, receive: bool = True) -> Generator[Any, Any, Any]:
+        """A generator, so that `Operation.__await__` can be one too. Through the wrapper that
+        a coroutine would need there, every await would end by raising StopIteration."""
         runtime, lane = self.runtime, self.lane
         loop = runtime.loop
-        if runtime.express != runtime.get_ident():
+        if runtime.express != get_ident():
             runtime.check_thread()
         self.awaiting += 1
         try:
             if self.done:
-                await loop.checkpoint()
+                yield from loop.checkpoint()
             elif lane is not None and self.sequence and len(lane.flight) <= _SHALLOW:
                 # The checkpoint comes first, so that its cost hides behind the device's latency.
-                await loop.checkpoint()
+                yield loop.turn
+                if loop.check_cancelled:
+                    yield from loop.check_cancelled()
                 if self.sequence:
                     if (status := _land(self, lane, self.sequence)) is None:
                         return None
@@ -152,11 +159,11 @@ class Work:
                 if not loop.is_current():
                     raise RuntimeError(f"{runtime.name} belongs to the event loop that opened it")
                 if lane is not None:
-                    _hurry(lane.native)
+                    hurry(lane.address)
                 if self.parked is None:
                     self.parked = {}
                 runtime.sleepers_came = True
-                await loop.park_unprotected(self.parked)
+                yield from loop.park_unprotected(self.parked)
         finally:
             self.awaiting -= 1
         if self.failure is not None and receive:

@@ -93,10 +93,7 @@ bool asyncrt_client_damaged(struct asyncrt_client *client) {
     return LOAD(client->damaged);
 }
 
-void asyncrt_client_hurry(struct asyncrt_client *client) {
-    STORE(client->hurried_at, asyncrt_now());
-    asyncrt_knock(&client->control->reports);
-}
+void asyncrt_client_hurry(struct asyncrt_client *client) { asyncrt_hurry_watcher(client); }
 
 /* News that came while a descriptor was disarmed has had its knock, so arming repeats that. */
 void asyncrt_client_arm_signals(struct asyncrt_client *client) {
@@ -219,19 +216,12 @@ struct asyncrt_lane *asyncrt_lane_open(struct asyncrt_client *client, uint32_t i
     return lane;
 }
 
-static void begin_wait(struct asyncrt_lane *lane, uint64_t now) {
-    lane->waiting_since = now;
-    uint64_t due = now && lane->usual_wait ? now + lane->usual_wait : 0;
-    STORE(lane->due, due);
-    STORE(lane->client->control->orders.lull_until, due ? due - NOTICE : 0);
-}
-
 static void end_wait(struct asyncrt_lane *lane, bool more_to_come) {
     uint64_t now = asyncrt_now(), wait = now - lane->waiting_since, last = lane->last_wait;
     uint64_t shorter = wait < last ? wait : last, spread = wait + last - 2 * shorter;
     lane->usual_wait = shorter >= SHORTEST_FORECAST && spread < shorter / 4 ? shorter : 0;
     lane->last_wait = wait;
-    begin_wait(lane, more_to_come ? now : 0);
+    asyncrt_begin_wait(lane, more_to_come ? now : 0);
 }
 
 uint64_t asyncrt_client_forecast(struct asyncrt_client *client) { return LOAD(client->forecast); }
@@ -264,7 +254,7 @@ static void spin(struct asyncrt_lane *lane, uint64_t sequence) {
         now = asyncrt_now();
         if (now - start > limit || asyncrt_needs_attention(client)) {
             if (limit == LONG_SPIN) client->spin_briefly_until = now + RESPITE;
-            if (!lane->waiting_since) begin_wait(lane, start);
+            if (!lane->waiting_since) asyncrt_begin_wait(lane, start);
             return;
         }
     }
@@ -273,12 +263,6 @@ static void spin(struct asyncrt_lane *lane, uint64_t sequence) {
 uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence) {
     if (LOAD(lane->counter->completed) < sequence) spin(lane, sequence);
     return asyncrt_lane_collect(lane);
-}
-
-void asyncrt_lane_hurry(struct asyncrt_lane *lane) {
-    if (lane->submitted == lane->retired || SWAP(lane->hurried, 1)) return;
-    if (!lane->waiting_since) begin_wait(lane, asyncrt_now());
-    asyncrt_client_hurry(lane->client);
 }
 
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence) {

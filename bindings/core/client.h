@@ -58,6 +58,26 @@ static inline struct asyncrt_bell *asyncrt_lane_bell(struct asyncrt_lane *lane) 
     return LOAD(client->thread_per_lane) ? &lane->reports->bell : &client->control->reports.bell;
 }
 
+static inline void asyncrt_hurry_watcher(struct asyncrt_client *client) {
+    STORE(client->hurried_at, asyncrt_now());
+    asyncrt_knock(&client->control->reports);
+}
+
+static inline void asyncrt_begin_wait(struct asyncrt_lane *lane, uint64_t now) {
+    lane->waiting_since = now;
+    uint64_t due = now && lane->usual_wait ? now + lane->usual_wait : 0;
+    STORE(lane->due, due);
+    STORE(lane->client->control->orders.lull_until, due ? due - NOTICE : 0);
+}
+
+/* Somebody is waiting for the lane's work: the watcher polls it closely until it is idle. */
+static inline void asyncrt_lane_hurry(struct asyncrt_lane *lane) {
+    if (lane->submitted == lane->retired || LOAD(lane->hurried)) return;
+    STORE(lane->hurried, 1); /* the knock comes after it */
+    if (!lane->waiting_since) asyncrt_begin_wait(lane, asyncrt_now());
+    asyncrt_hurry_watcher(lane->client);
+}
+
 /* Returns the operation's sequence number, or 0 if the lane has no room for it now. */
 static inline uint64_t asyncrt_lane_push(struct asyncrt_lane *lane, const void *commands,
                                          uint64_t bytes) {

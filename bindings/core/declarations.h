@@ -68,8 +68,6 @@ struct asyncrt_lane *asyncrt_lane_open(struct asyncrt_client *client, uint32_t i
 uint32_t asyncrt_lane_collect(struct asyncrt_lane *lane);
 /* The same, after spinning briefly for the operation `sequence`. */
 uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence);
-/* Somebody waits for this lane: until it is idle, report its progress promptly. */
-void asyncrt_lane_hurry(struct asyncrt_lane *lane);
 /* True if the dispatcher had not taken the operation, and now never will. */
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence);
 bool asyncrt_lane_was_taken(struct asyncrt_lane *lane, uint64_t sequence);

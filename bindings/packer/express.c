@@ -32,14 +32,9 @@ static bool way_is_clear(PyObject *lane) {
                PyLong_AsSsize_t(FIELD(runtime, RUNTIME_MAX_PENDING));
 }
 
-/* KernelWork.obstacle. A module can be lost while nothing is spoiled. False on an error too. */
+/* KernelWork.obstacle. A module can be lost while nothing is spoiled. */
 static bool module_is_sound(PyObject *kernel) {
-    PyObject *module = PyObject_GetAttr(FIELD(kernel, KERNEL_FUNCTION), asyncrt_names[NAME_MODULE]);
-    PyObject *lost = module ? PyObject_GetAttr(module, asyncrt_names[NAME_LOST]) : NULL;
-    bool sound = lost == Py_None;
-    Py_XDECREF(lost);
-    Py_XDECREF(module);
-    return sound;
+    return FIELD(FIELD(FIELD(kernel, KERNEL_FUNCTION), FUNCTION_MODULE), PROGRAM_LOST) == Py_None;
 }
 
 static PyObject *new_instance(enum class class) {
@@ -69,8 +64,8 @@ static PyObject *record(PyObject *lane, PyObject *kernel, PyObject *const *argum
     FIELD(work, WORK_PLAIN) = Py_NewRef(Py_True);
     FIELD(work, WORK_PARKED) = Py_NewRef(Py_None);
     FIELD(work, WORK_AWAITING) = Py_NewRef(asyncrt_bound.zero);
-    PyObject *flight = FIELD(lane, LANE_FLIGHT);
-    PyObject *appended = PyObject_CallMethodOneArg(flight, asyncrt_names[NAME_APPEND], work);
+    PyObject *flight_and_work[] = {FIELD(lane, LANE_FLIGHT), work};
+    PyObject *appended = PyObject_Vectorcall(asyncrt_bound.append, flight_and_work, 2, NULL);
     Py_XDECREF(appended);
     if (appended && asyncrt_add(&FIELD(runtime, RUNTIME_PENDING), 1)) return launch;
 fail:
@@ -83,9 +78,9 @@ static PyObject *launch(PyObject *lane, PyObject *const *given, Py_ssize_t count
     PyObject *geometry[GEOMETRY_COUNT] = {Py_None, Py_None, Py_None, asyncrt_bound.zero};
     PyObject *kernel = given[1];
     if (!IS_A(lane, LANE) || !IS_A(kernel, KERNEL) || FIELD(kernel, KERNEL_PLAN) == Py_None ||
-        !read_keywords(names, given + count, geometry) || !way_is_clear(lane))
+        !read_keywords(names, given + count, geometry) || !way_is_clear(lane) ||
+        !module_is_sound(kernel))
         Py_RETURN_NONE;
-    if (!module_is_sound(kernel)) return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     PyObject *token = FIELD(FIELD(lane, LANE_RUNTIME), RUNTIME_TOKEN);
     PyObject *command = asyncrt_pack(FIELD(kernel, KERNEL_PLAN), token, given + 2, count - 2, geometry);
     if (!command || command == Py_None) return command;

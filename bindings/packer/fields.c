@@ -24,7 +24,9 @@ static const struct {
     [WORK_COMMAND] = {WORK, "command"},         [WORK_CODE] = {WORK, "code"},
     [WORK_INSTRUCTION] = {WORK, "instruction"}, [LAUNCH_WORK] = {LAUNCH, "_work"},
     [LAUNCH_KERNEL] = {LAUNCH, "_kernel"},      [KERNEL_PLAN] = {KERNEL, "_plan"},
-    [KERNEL_FUNCTION] = {KERNEL, "_function"},
+    [KERNEL_FUNCTION] = {KERNEL, "_function"},  [FUNCTION_MODULE] = {FUNCTION, "module"},
+    [PROGRAM_LOST] = {PROGRAM, "lost"},         [ALLOCATION_OWNER] = {ALLOCATION, "owner"},
+    [ALLOCATION_ADDRESS] = {ALLOCATION, "address"},
 };
 
 bool asyncrt_find_slot(PyObject *class, const char *name, Py_ssize_t *offset) {
@@ -37,16 +39,19 @@ bool asyncrt_find_slot(PyObject *class, const char *name, Py_ssize_t *offset) {
 }
 
 PyObject *asyncrt_bind(PyObject *module, PyObject *given) {
-    PyObject **classes = asyncrt_bound.classes;
+    PyObject *classes;
     unsigned long long await_lane;
-    if (!PyArg_ParseTuple(given, "(OOOOO)OK", classes + RUNTIME, classes + LANE, classes + WORK,
-                          classes + LAUNCH, classes + KERNEL, &asyncrt_bound.next_number, &await_lane))
+    if (!PyArg_ParseTuple(given, "OOOOK", &classes, &asyncrt_bound.next_number,
+                          &asyncrt_bound.append, &asyncrt_bound.pop, &await_lane))
         return NULL;
+    for (int i = 0; i < CLASS_COUNT; i++)
+        if (!(asyncrt_bound.classes[i] = PyTuple_GetItem(classes, i))) return NULL;
     Py_INCREF(given); /* for good, and with it all that is borrowed from it */
     asyncrt_bound.await_lane = (uint32_t(*)(struct asyncrt_lane *, uint64_t))(uintptr_t)await_lane;
     asyncrt_bound.zero = PyLong_FromLong(0);
     for (int i = 0; i < FIELD_COUNT; i++)
-        if (!asyncrt_find_slot(classes[fields[i].owner], fields[i].name, &asyncrt_bound.offsets[i]))
+        if (!asyncrt_find_slot(asyncrt_bound.classes[fields[i].owner], fields[i].name,
+                               &asyncrt_bound.offsets[i]))
             return NULL;
     Py_RETURN_NONE;
 }

@@ -22,7 +22,7 @@ PyObject *asyncrt_land(PyObject *module, PyObject *const *given, Py_ssize_t coun
     if (state) PyEval_RestoreThread(state);
     if (status != 1 || !alone) return PyLong_FromUnsignedLong(status);
 
-    PyObject *popped = PyObject_CallMethodNoArgs(FIELD(lane, LANE_FLIGHT), asyncrt_names[NAME_POP]);
+    PyObject *popped = PyObject_CallOneArg(asyncrt_bound.pop, FIELD(lane, LANE_FLIGHT));
     if (!popped) return NULL;
     Py_DECREF(popped);
     Py_SETREF(FIELD(work, WORK_DONE), Py_NewRef(Py_True));

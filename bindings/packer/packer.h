@@ -15,8 +15,7 @@ enum kind { OTHER, SIGNED, UNSIGNED, FLOATING, POINTER };
 /* Interned, so that most comparisons are of addresses. The first four are a launch's geometry. */
 enum name {
     NAME_GRID, NAME_BLOCK, NAME_THREADS, NAME_SHARED_BYTES,
-    NAME_OWNER, NAME_ADDRESS,
-    NAME_EXPRESS_LANE, NAME_MODULE, NAME_LOST, NAME_APPEND, NAME_POP,
+    NAME_EXPRESS_LANE,
     NAME_COUNT
 };
 enum { GEOMETRY_COUNT = NAME_SHARED_BYTES + 1 };
@@ -24,8 +23,8 @@ enum { GEOMETRY_COUNT = NAME_SHARED_BYTES + 1 };
 extern PyObject *asyncrt_names[NAME_COUNT];
 extern PyTypeObject asyncrt_plan_type, asyncrt_express_type;
 
-/* Python's Runtime, Lane, KernelWork, Launch and Kernel, and the slots that they have for us. */
-enum class { RUNTIME, LANE, WORK, LAUNCH, KERNEL, CLASS_COUNT };
+/* The runtime's classes in Python, where WORK is KernelWork, and the slots that they have for us. */
+enum class { RUNTIME, LANE, WORK, LAUNCH, KERNEL, FUNCTION, PROGRAM, ALLOCATION, CLASS_COUNT };
 enum field {
     RUNTIME_EXPRESS, RUNTIME_PAUSED, RUNTIME_PENDING, RUNTIME_COMPLETED, RUNTIME_SPOILS,
     RUNTIME_UNTIDY, RUNTIME_TOKEN, RUNTIME_MAX_PENDING,
@@ -33,11 +32,12 @@ enum field {
     WORK_RUNTIME, WORK_LANE, WORK_NUMBER, WORK_SEQUENCE, WORK_DONE, WORK_PLAIN, WORK_HELD,
     WORK_PARKED, WORK_AWAITING, WORK_FUNCTION, WORK_COMMAND, WORK_CODE, WORK_INSTRUCTION,
     LAUNCH_WORK, LAUNCH_KERNEL, KERNEL_PLAN, KERNEL_FUNCTION,
+    FUNCTION_MODULE, PROGRAM_LOST, ALLOCATION_OWNER, ALLOCATION_ADDRESS,
     FIELD_COUNT
 };
 
 extern struct asyncrt_bound {
-    PyObject *classes[CLASS_COUNT], *next_number, *zero;
+    PyObject *classes[CLASS_COUNT], *next_number, *append, *pop, *zero;
     Py_ssize_t offsets[FIELD_COUNT];
     uint32_t (*await_lane)(struct asyncrt_lane *lane, uint64_t sequence);
 } asyncrt_bound;
@@ -61,7 +61,8 @@ static inline bool asyncrt_is_unhindered(PyObject *lane) {
 
 /* False, with an exception, if the class has no such slot. */
 bool asyncrt_find_slot(PyObject *class, const char *name, Py_ssize_t *offset);
-/* bind(classes, next_number, address of asyncrt_lane_await), once, before any launch. */
+/* bind(classes, next_number, deque.append, deque.pop, address of asyncrt_lane_await), once, before
+ * any launch. */
 PyObject *asyncrt_bind(PyObject *module, PyObject *given);
 /* land(work, lane, sequence) spins briefly for the work. It returns None if it has retired that,
  * and otherwise the status for Lane.retire. */

@@ -31,13 +31,6 @@ static bool read_integer(PyObject *value, long long low, long long high, long lo
     return !overflow && low <= *result && *result <= high;
 }
 
-static bool read_attribute(PyObject *object, PyObject *name, long long *result) {
-    PyObject *value = PyObject_GetAttr(object, name);
-    bool found = value && read_integer(value, 0, LLONG_MAX, result);
-    Py_XDECREF(value);
-    return found;
-}
-
 static bool read_extent(PyObject *value, long long extent[3]) {
     extent[0] = extent[1] = extent[2] = 1;
     if (!PyTuple_CheckExact(value)) return read_integer(value, 1, UINT32_MAX, extent);
@@ -76,12 +69,10 @@ static bool pack_buffer(Plan *plan, const struct parameter *parameter, PyObject 
         !(element & parameter->elements))
         return false;
     PyObject *allocation = PyTuple_GET_ITEM(span, 0); /* then the start and the end */
-    PyObject *owner = PyObject_GetAttr(allocation, asyncrt_names[NAME_OWNER]);
-    bool usable = owner == plan->owner &&
-                  read_attribute(allocation, asyncrt_names[NAME_ADDRESS], &address) &&
-                  read_integer(PyTuple_GET_ITEM(span, 1), 0, LLONG_MAX, &start);
-    Py_XDECREF(owner);
-    if (!usable) return false;
+    if (!IS_A(allocation, ALLOCATION) || FIELD(allocation, ALLOCATION_OWNER) != plan->owner ||
+        !read_integer(FIELD(allocation, ALLOCATION_ADDRESS), 0, LLONG_MAX, &address) ||
+        !read_integer(PyTuple_GET_ITEM(span, 1), 0, LLONG_MAX, &start))
+        return false;
     address += start;
     memcpy(out, &address, sizeof address);
     return (address & (parameter->alignment - 1)) == 0;

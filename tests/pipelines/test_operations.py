@@ -5,6 +5,7 @@ import threading
 
 import anyio
 import pytest
+import trio.testing
 
 import asyncrt
 
@@ -41,6 +42,38 @@ async def test_awaiting_is_a_checkpoint_even_when_done(device):
         await launch
     assert scope.cancelled_caught
     assert (launch.kernel.name, launch.output, launch.timing) == ("nothing", "", None)
+
+
+async def test_a_short_launch_lets_other_tasks_run_and_notices_cancellation(device):
+    kit, turns = await load_kit(device), []
+
+    async def count_turns():
+        while True:
+            turns.append(None)
+            await anyio.lowlevel.checkpoint()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(count_turns)
+        for _ in range(100):
+            await kit.nothing()
+        group.cancel_scope.cancel()
+    assert len(turns) >= 99  # trio runs the tasks of one turn in either order
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await (launch := kit.nothing())
+    assert scope.cancelled_caught
+    assert await launch is None
+
+
+@pytest.mark.loops("trio")
+async def test_trio_counts_every_await_as_a_checkpoint(device):
+    kit = await load_kit(device)
+    launches = [kit.nothing() for _ in range(20)]
+    for launch in launches[-1], launches[0]:  # one to sleep on, and one that is done
+        with trio.testing.assert_checkpoints():
+            await launch
+    with trio.testing.assert_checkpoints():  # and one to spin on
+        await kit.nothing()
 
 
 async def test_cancelling_the_awaiter_leaves_the_operation_running_and_its_buffers_alive(device):
