@@ -25,6 +25,7 @@ struct lane {
     uint64_t position;
     uint64_t dispatched;                  /* the last sequence number, or 0 */
     uint64_t commands;                    /* issued so far */
+    uint64_t finished;                    /* of those, at the last look */
     uint64_t commands_before[ASYNCRT_DEPTH]; /* each operation in flight */
 };
 
@@ -135,6 +136,15 @@ static uint64_t unfinished_commands(struct asyncrt_engine *engine, uint32_t inde
     return lane->commands - lane->commands_before[(completed + 1) % ASYNCRT_DEPTH];
 }
 
+/* A driver blocks once a stream is full, and would hold up every other lane. The device writes the
+ * counter, so reading it is a cache miss, which most launches can do without. */
+static bool has_room(struct asyncrt_engine *engine, uint32_t index) {
+    struct lane *lane = &engine->lanes[index];
+    if (lane->commands - lane->finished < engine->backend->lane_capacity) return true;
+    lane->finished = lane->commands - unfinished_commands(engine, index);
+    return lane->commands - lane->finished < engine->backend->lane_capacity;
+}
+
 static bool has_packet(struct asyncrt_engine *engine, uint32_t index) {
     /* Acquire: the packet was written before the head moved. */
     return LOAD(engine->control->orders.lanes[index].head) != engine->lanes[index].position;
@@ -147,10 +157,7 @@ static bool dispatch_one(struct asyncrt_engine *engine, uint32_t index) {
     const unsigned char *next = &engine->control->orders.rings[index][lane->position % ASYNCRT_RING_BYTES];
     __builtin_prefetch(next);
     __builtin_prefetch(next + 64);
-    if (!has_packet(engine, index) || halted(engine)) return false;
-    /* A driver blocks once a stream is full, and would hold up every other lane. */
-    if (!backend->thread_per_lane && unfinished_commands(engine, index) >= backend->lane_capacity)
-        return false;
+    if (!has_packet(engine, index) || halted(engine) || !has_room(engine, index)) return false;
 
     int32_t priority = LOAD(engine->control->orders.lanes[index].priority);
     if (!lane->opened || priority != lane->priority) {
