@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include "declarations.h"
+#include "seats.h"
 #include "system.h"
 
 /* Long enough for a loop that has itself just been woken to come with the next launch. */
@@ -37,6 +38,7 @@ struct asyncrt_engine {
     pthread_t thread;
     uint32_t stopping, claimed, reported;
     int spare_cores; /* that dispatchers may still spin on */
+    struct asyncrt_seats seats;
     uint64_t functions[ASYNCRT_FUNCTIONS];
     struct lane lanes[ASYNCRT_LANES];
 };
@@ -95,14 +97,14 @@ static void break_down(struct asyncrt_engine *engine, int code) {
 }
 
 static void run_packet(struct asyncrt_engine *engine, uint32_t index,
-                       const struct asyncrt_packet *packet) {
+                       const struct asyncrt_packet *packet, int32_t seat) {
     const struct asyncrt_backend *backend = engine->backend;
     struct lane *lane = &engine->lanes[index];
     struct asyncrt_lane_reports *reports = &engine->control->reports.lanes[index];
     /* Once the counter moves, the program may reuse the packet's place in the ring. */
     const uint64_t sequence = packet->sequence, slot = sequence % ASYNCRT_DEPTH;
     const char *first = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
-    int status = backend->begin ? backend->begin(backend->self, index) : 0;
+    int status = backend->begin ? backend->begin(backend->self, index, seat) : 0;
     if (status) {
         break_down(engine, status);
         return;
@@ -145,6 +147,31 @@ static bool has_room(struct asyncrt_engine *engine, uint32_t index) {
     return lane->commands - lane->finished < engine->backend->lane_capacity;
 }
 
+static bool can_give_up_seat(void *owner, uint32_t index) {
+    struct asyncrt_engine *engine = owner;
+    return engine->lanes[index].priority > 0 || !unfinished_commands(engine, index);
+}
+
+static bool only_copies(const struct asyncrt_packet *packet) {
+    const char *first = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
+    for (const char *at = first; at < end; at += ((const struct asyncrt_command *)at)->size)
+        if (((const struct asyncrt_command *)at)->kind != ASYNCRT_COPY) return false;
+    return first < end;
+}
+
+/* Whether the packet may go now, and through which seat. An urgent lane never waits for one, nor
+ * does a copy, for which the device has other hardware queues. */
+static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
+                     const struct asyncrt_packet *packet, int32_t *seat) {
+    *seat = ASYNCRT_NO_SEAT;
+    if (!engine->seats.count || engine->lanes[index].priority > 0) return true;
+    if (!engine->seats.lanes[index].seated) {
+        if (only_copies(packet)) return true;
+        if (unfinished_commands(engine, index)) return false; /* it would overtake its copies */
+    }
+    return (*seat = asyncrt_seats_admit(&engine->seats, index)) != ASYNCRT_NO_SEAT;
+}
+
 static bool has_packet(struct asyncrt_engine *engine, uint32_t index) {
     /* Acquire: the packet was written before the head moved. */
     return LOAD(engine->control->orders.lanes[index].head) != engine->lanes[index].position;
@@ -170,8 +197,10 @@ static bool dispatch_one(struct asyncrt_engine *engine, uint32_t index) {
         lane->priority = priority;
     }
     const struct asyncrt_packet *packet = (const void *)next;
-    if (packet->size) run_packet(engine, index, packet);
-    else lane->position += ASYNCRT_RING_BYTES - lane->position % ASYNCRT_RING_BYTES;
+    int32_t seat;
+    if (!packet->size) lane->position += ASYNCRT_RING_BYTES - lane->position % ASYNCRT_RING_BYTES;
+    else if (has_turn(engine, index, packet, &seat)) run_packet(engine, index, packet, seat);
+    else return false;
     return true;
 }
 
@@ -195,16 +224,22 @@ static bool dispatch_round(struct beat *beat) {
 static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
     struct asyncrt_engine *engine = beat->engine;
     uint64_t patience = FOREVER;
+    bool awaits_turn = asyncrt_seats_are_wanted(&engine->seats);
     for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end && !halted(engine); i++) {
         if (!unfinished_commands(engine, i)) continue;
         if (engine->backend->check && now - beat->checked_at >= CHECK_INTERVAL) {
             engine->backend->check(engine->backend->self, i);
             beat->checked_at = now;
         }
-        if (has_packet(engine, i)) patience = asyncrt_clamp(idle / 2, BRIEF_SPIN, CHECK_INTERVAL);
-        else if (patience == FOREVER)
+        if (has_packet(engine, i)) {
+            patience = asyncrt_clamp(idle / 2, BRIEF_SPIN, CHECK_INTERVAL);
+            awaits_turn |= has_room(engine, i);
+        } else if (patience == FOREVER) {
             patience = asyncrt_clamp(idle / 8, CHECK_INTERVAL, LONGEST_CHECK_INTERVAL);
+        }
     }
+    /* A full stream keeps the device busy between looks, but a seat that comes free stands empty. */
+    if (awaits_turn && !halted(engine)) return asyncrt_clamp(idle / 16, BRIEF_SPIN, CHECK_INTERVAL);
     return patience;
 }
 
@@ -314,6 +349,8 @@ int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_bac
     /* Half the cores at most, so that the loop and other programs keep theirs. */
     engine->spare_cores = asyncrt_usable_cores() / 2;
     engine->backend = backend;
+    engine->seats = (struct asyncrt_seats){
+        .count = backend->seats, .can_give_up = can_give_up_seat, .owner = engine};
     int status = asyncrt_start_thread(&engine->thread,
                                       backend->thread_per_lane ? start_lane_threads : serve_all_lanes,
                                       engine, "asyncrt-engine");

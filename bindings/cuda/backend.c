@@ -1,9 +1,10 @@
 /* A lane runs on a CUDA stream, and its counter is written by a stream memory operation. */
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include "declarations.h"
 
-enum { MAX_ARGUMENT_BYTES = 4096 };
+enum { MAX_ARGUMENT_BYTES = 4096, USUAL_HARDWARE_QUEUES = 8 };
 
 void *asyncrt_cuda_open_library(const char *name) { return dlopen(name, RTLD_NOW); }
 void *asyncrt_cuda_find_symbol(void *library, const char *name) { return dlsym(library, name); }
@@ -35,8 +36,8 @@ int asyncrt_cuda_note(struct asyncrt_cuda *cuda, int code) {
 static void close_lane(void *self, uint32_t index) {
     struct asyncrt_cuda *cuda = self;
     struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-    if (lane->stream) cuda->api.cuStreamDestroy_v2(lane->stream);
-    lane->stream = NULL;
+    if (lane->own) cuda->api.cuStreamDestroy_v2(lane->own);
+    lane->own = NULL;
 }
 
 static int open_lane(void *self, uint32_t index, int32_t priority) {
@@ -48,10 +49,12 @@ static int open_lane(void *self, uint32_t index, int32_t priority) {
     return 0;
 }
 
-static int begin(void *self, uint32_t index) {
+static int begin(void *self, uint32_t index, int32_t seat) {
     struct asyncrt_cuda *cuda = self;
     struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-    return lane->stream ? 0 : asyncrt_cuda_note(cuda, asyncrt_cuda_lend_stream(cuda, lane));
+    int code = seat == ASYNCRT_NO_SEAT && !lane->own ? asyncrt_cuda_lend_stream(cuda, lane) : 0;
+    lane->stream = seat == ASYNCRT_NO_SEAT ? lane->own : cuda->seats[seat];
+    return asyncrt_cuda_note(cuda, code);
 }
 
 static int launch(void *self, uint32_t lane, uint64_t handle, const struct asyncrt_launch *launch,
@@ -122,11 +125,21 @@ static void check(void *self, uint32_t lane) {
     if (code != ASYNCRT_CUDA_SUCCESS && code != ASYNCRT_CUDA_ERROR_NOT_READY) report(cuda, code);
 }
 
+/* As many as the driver makes. It may have read the variable before the program lowered it. */
+static uint32_t hardware_queues(void) {
+    const char *chosen = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+    int count = chosen ? atoi(chosen) : 0;
+    return count < USUAL_HARDWARE_QUEUES ? USUAL_HARDWARE_QUEUES
+           : count > ASYNCRT_MOST_SEATS  ? ASYNCRT_MOST_SEATS
+                                         : count;
+}
+
 void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
     cuda->operations = (struct asyncrt_backend){
         .self = cuda,
-        /* A launch blocks once a stream has about 1,020 entries. */
+        /* A launch blocks once a hardware queue has about 1,020 entries. */
         .lane_capacity = 128,
+        .seats = hardware_queues(),
         .open_lane = open_lane,
         .close_lane = close_lane,
         .begin = begin,

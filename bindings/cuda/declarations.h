@@ -149,10 +149,11 @@ struct asyncrt_cuda_function {
     const uint32_t *offsets;
 };
 
-enum { ASYNCRT_SPARE_STREAMS = 96 };
+enum { ASYNCRT_SPARE_STREAMS = 88 };
 
 struct asyncrt_cuda_lane {
-    void *stream; /* NULL until its first command, and while another lane has taken it */
+    void *stream; /* that of its latest operation: its seat's, or its own */
+    void *own;    /* NULL until it goes without a seat, and while another lane has taken it */
     int32_t priority;
     uint64_t last_sequence;
 };
@@ -164,7 +165,7 @@ struct asyncrt_cuda {
     void *context;
     void *stamp_function;
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];
-    void *spares[ASYNCRT_SPARE_STREAMS];
+    void *seats[ASYNCRT_MOST_SEATS], *spares[ASYNCRT_SPARE_STREAMS];
     uint32_t spare_count, next_lender;
 };
 
@@ -181,7 +182,7 @@ int asyncrt_cuda_note(struct asyncrt_cuda *cuda, int code);
 /* With the context current, before the dispatcher starts. */
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda);
 /* After it has stopped. */
-void asyncrt_cuda_destroy_spares(struct asyncrt_cuda *cuda);
+void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda);
 /* On its thread. */
 int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane *lane);
 

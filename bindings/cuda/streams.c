@@ -1,4 +1,7 @@
-/* Gives a stream to each lane that has work.
+/* A stream for each seat, and one for each lane that has work without a seat.
+ *
+ * It is not enough that only a few streams are busy at once. The driver keeps them on separate
+ * hardware queues only if they are the same few, so a seat's stream stays with the seat.
  *
  * Now and then, creating a stream waits for every running kernel: on driver 580, the 36th did. That
  * would hold up all lanes. So streams are made ahead, and when those are gone, idle lanes give up
@@ -11,12 +14,20 @@ static int create(struct asyncrt_cuda *cuda, void **stream, int32_t priority) {
 }
 
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda) {
+    for (uint32_t seat = 0; seat < cuda->operations.seats; seat++) {
+        int code = create(cuda, &cuda->seats[seat], 0);
+        if (code) return code;
+    }
     for (int code; cuda->spare_count < ASYNCRT_SPARE_STREAMS; cuda->spare_count++)
         if ((code = create(cuda, &cuda->spares[cuda->spare_count], 0))) return code;
     return 0;
 }
 
-void asyncrt_cuda_destroy_spares(struct asyncrt_cuda *cuda) {
+void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda) {
+    for (uint32_t seat = 0; seat < cuda->operations.seats; seat++) {
+        if (cuda->seats[seat]) cuda->api.cuStreamDestroy_v2(cuda->seats[seat]);
+        cuda->seats[seat] = NULL;
+    }
     while (cuda->spare_count) cuda->api.cuStreamDestroy_v2(cuda->spares[--cuda->spare_count]);
 }
 
@@ -25,7 +36,7 @@ static struct asyncrt_cuda_lane *find_idle_lane(struct asyncrt_cuda *cuda) {
         uint32_t index = cuda->next_lender++ % ASYNCRT_LANES;
         struct asyncrt_counter *counter = &cuda->host->channel->counters[index];
         struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-        if (lane->stream &&
+        if (lane->own &&
             __atomic_load_n(&counter->completed, __ATOMIC_ACQUIRE) == lane->last_sequence)
             return lane;
     }
@@ -35,15 +46,15 @@ static struct asyncrt_cuda_lane *find_idle_lane(struct asyncrt_cuda *cuda) {
 int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane *lane) {
     struct asyncrt_cuda_lane found = {0}, *lender;
     if (cuda->spare_count) {
-        found.stream = cuda->spares[--cuda->spare_count];
+        found.own = cuda->spares[--cuda->spare_count];
     } else if ((lender = find_idle_lane(cuda))) {
         found = *lender;
-        lender->stream = NULL;
+        lender->own = NULL;
     }
-    if (found.stream && found.priority == lane->priority) {
-        lane->stream = found.stream;
+    if (found.own && found.priority == lane->priority) {
+        lane->own = found.own;
         return 0;
     }
-    if (found.stream) cuda->api.cuStreamDestroy_v2(found.stream); /* which makes room for one */
-    return create(cuda, &lane->stream, lane->priority);
+    if (found.own) cuda->api.cuStreamDestroy_v2(found.own); /* which makes room for one */
+    return create(cuda, &lane->own, lane->priority);
 }

@@ -121,10 +121,10 @@ async def test_foreign_images(driver, isolated):
 async def test_a_more_urgent_queue_gets_a_lower_number_from_the_driver(driver):
     async with asyncrt.open_device("cuda") as device:
         cell, library = await device.zeros(1, "i4"), ctypes.CDLL("libcuda.so.1")
-        for priority in 3, -2, 0:
+        for priority, expected in (3, -3), (-2, 0), (1, -1), (0, 0):  # a GPU has none above 0
             async with device.create_queue(priority=priority) as queue:
                 await queue.fill(cell, 1)
-            assert ctypes.c_int.in_dll(library, "standin_last_priority").value == -priority
+            assert ctypes.c_int.in_dll(library, "standin_last_priority").value == expected
 
 
 @both_hostings

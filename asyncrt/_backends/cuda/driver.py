@@ -231,4 +231,4 @@ class Driver:
         if self._stamp_module:
             self._context.attempt("cuModuleUnload", self._stamp_module)
         self._context.attempt("cuStreamDestroy_v2", self._stream)
-        lib.asyncrt_cuda_destroy_spares(self._context.native)
+        lib.asyncrt_cuda_destroy_stock(self._context.native)

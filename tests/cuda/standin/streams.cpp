@@ -7,12 +7,13 @@
 #include <memory>
 #include <set>
 #include <thread>
+#include <utility>
 
 #include "standin.h"
 
 struct CUstream_st {
     std::deque<std::function<void()>> steps;  // the first is running
-    bool destroyed = false;
+    bool destroyed = false, had_kernel = false;
     int priority = 0;
 };
 
@@ -20,7 +21,9 @@ struct CUevent_st {
     std::shared_ptr<bool> happened = std::make_shared<bool>(true);  // of the latest record
 };
 
-int standin_last_priority;  // of the stream that was last given work, for tests
+// For tests.
+int standin_last_priority;   // of the stream that was last given work
+int standin_kernel_streams;  // that have ever been given a kernel
 
 namespace {
 
@@ -186,7 +189,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return CUDA_ERROR_INVALID_VALUE;
     for (auto& [position, parameter] : function->parameters)
         launch.arguments.emplace_back(static_cast<char*>(parameters[position]), parameter.bytes);
-    return enqueue(stream, [=] { act_out(launch); });
+    TRY(enqueue(stream, [=] { act_out(launch); }));
+    standin_kernel_streams += !std::exchange(stream->had_kernel, true);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,

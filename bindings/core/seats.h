@@ -1,0 +1,32 @@
+/* Takes turns between lanes when more of them have work than the device has hardware queues.
+ *
+ * Given more streams than that, NVIDIA's driver puts some behind others, and soon every one of them
+ * can be waiting for whichever kernel is longest. So a lane needs a seat to hand work over, and the
+ * others wait in line, where they can take the first that comes free. */
+#ifndef ASYNCRT_SEATS_H
+#define ASYNCRT_SEATS_H
+
+#include "backend.h"
+
+/* For one dispatcher thread. It starts as zeros, but for the first three fields. */
+struct asyncrt_seats {
+    uint32_t count;
+    bool (*can_give_up)(void *owner, uint32_t lane);
+    void *owner;
+    uint32_t taken, holders[ASYNCRT_MOST_SEATS];
+    uint32_t first, last, line[ASYNCRT_LANES];
+    struct {
+        bool seated, in_line;
+        int32_t seat;
+        uint64_t operations; /* since it sat down */
+    } lanes[ASYNCRT_LANES];
+};
+
+/* The lane's seat, if it may hand over an operation now. After ASYNCRT_NO_SEAT it must ask again. */
+int32_t asyncrt_seats_admit(struct asyncrt_seats *seats, uint32_t lane);
+
+static inline bool asyncrt_seats_are_wanted(const struct asyncrt_seats *seats) {
+    return seats->first != seats->last;
+}
+
+#endif

@@ -1,0 +1,138 @@
+"""More busy queues than the GPU has hardware queues: see bindings/core/seats.h."""
+
+import ctypes
+import os
+
+import anyio
+import numpy as np
+import pytest
+
+import asyncrt
+
+from .standin import KERNELS
+from .test_dispatch import both_hostings, start_holding
+
+HARDWARE_QUEUES = 8
+ONE = {"grid": 1, "block": 1}
+
+
+async def hold_queues(device, module, count):
+    return [await start_holding(device, device.create_queue(), module) for _ in range(count)]
+
+
+async def release(held):
+    for launch, gate in held:
+        assert not launch.done
+        gate.set(1)
+        await launch
+
+
+@both_hostings
+@pytest.mark.parametrize("long_kernels", [1, HARDWARE_QUEUES - 1])
+async def test_long_kernels_stall_none_of_many_deep_queues(driver, isolated, long_kernels):
+    async def count_on(queue, counter):
+        for _ in range(2):
+            await [queue.launch(module["count"], counter, **ONE) for _ in range(70)][-1]
+
+    async with asyncrt.open_device("cuda", isolated=isolated) as device:
+        module, counters = await device.compile(KERNELS), await device.zeros((16, 1), "i4")
+        held = await hold_queues(device, module, long_kernels)
+        with anyio.fail_after(30):
+            async with anyio.create_task_group() as tasks:
+                for counter in counters:
+                    tasks.start_soon(count_on, device.create_queue(), counter)
+        assert (await device.queue.read(counters) == 140).all()
+        await release(held)
+
+
+@pytest.mark.parametrize("driver", ["standin"], indirect=True)
+@pytest.mark.loops("trio")
+@pytest.mark.parametrize(("chosen", "streams"), [("", 8), ("1", 8), ("20", 20), ("99", 32)])
+async def test_kernels_keep_to_as_many_streams_as_there_are_hardware_queues(
+    driver, chosen, streams
+):
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = chosen
+    async with asyncrt.open_device("cuda") as device:
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        for _ in range(50):
+            await device.create_queue().launch(module["count"], counter, **ONE)
+    assert (
+        ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "standin_kernel_streams").value == streams
+    )
+
+
+async def test_copies_need_no_turn(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, values = await device.compile(KERNELS), np.arange(1 << 18, dtype="i4")
+        buffer, copying = await device.zeros(len(values), "i4"), device.create_queue()
+        await copying.write(buffer, -values)  # so that its staging memory exists
+        held = await hold_queues(device, module, HARDWARE_QUEUES)
+        with anyio.fail_after(30):
+            copying.write(buffer, values)
+            assert (await copying.read(buffer) == values).all()
+        await release(held)
+
+
+async def test_a_queue_keeps_its_order_as_it_gains_and_loses_its_turn(driver):
+    async def step_up(queue, x, y):
+        for start in range(5):
+            queue.write(x, np.full(x.shape, start, "i4"))
+            queue.launch(module["count"], x[-1:], **ONE)
+            queue.copy(y, x)
+            assert await queue.read(y[-1:]) == [start + 1]
+
+    async with asyncrt.open_device("cuda") as device:
+        module = await device.compile(KERNELS)
+        async with anyio.create_task_group() as tasks:
+            for x, y in await device.zeros((20, 2, 1 << 19), "i4"):
+                tasks.start_soon(step_up, device.create_queue(), x, y)
+
+
+async def test_a_waiting_queue_takes_whichever_hardware_queue_comes_free(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        for first_to_end in range(HARDWARE_QUEUES):
+            held = await hold_queues(device, module, HARDWARE_QUEUES)
+            waiting = device.queue.launch(module["count"], counter, **ONE)
+            await release([held.pop(first_to_end)])
+            with anyio.fail_after(30):
+                await waiting
+            await release(held)
+        assert await device.queue.read(counter) == [HARDWARE_QUEUES]
+
+
+async def test_a_queue_that_is_never_empty_gives_the_others_their_turns(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        held, other = await hold_queues(device, module, HARDWARE_QUEUES - 1), device.create_queue()
+        first, gate = await start_holding(device, device.queue, module)
+        waiting = other.launch(module["count"], counter, **ONE)
+        for _ in range(200):
+            device.queue.launch(module["count"], counter, **ONE)
+        started, last_gate = device.create_signal(), device.create_signal()
+        last = device.queue.launch(module["hold"], started, last_gate, **ONE)
+        await release([(first, gate)])
+        with anyio.fail_after(30):
+            await waiting
+        await release([(last, last_gate), *held])
+        assert await device.queue.read(counter) == [201]
+
+
+async def test_work_that_waits_for_its_turn_can_be_cancelled_and_is_no_suspect(driver):
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        module, counters = await device.compile(KERNELS), await device.zeros((2, 1), "i4")
+        endless = device.create_queue().launch(module["endless"], **ONE)
+        held = await hold_queues(device, module, HARDWARE_QUEUES - 1)
+        dropped, kept = (device.create_queue().launch(module["count"], x, **ONE) for x in counters)
+        await anyio.sleep(0.05)  # ample time for the dispatcher to take them, if it would
+        dropped.cancel()
+        with pytest.raises(asyncrt.OperationCancelledError, match="before it started"):
+            await dropped
+        endless.cancel(force=True)
+        await kept
+        with pytest.raises(asyncrt.OperationCancelledError):
+            await endless
+        for launch, _ in held:
+            with pytest.raises(asyncrt.KernelAbortedError):
+                await launch
+        assert (await device.queue.read(counters)).tolist() == [[0], [1]]
