@@ -39,9 +39,15 @@ struct asyncrt_engine {
     uint32_t stopping, claimed, reported;
     int spare_cores; /* that dispatchers may still spin on */
     struct asyncrt_seats seats;
+    uint64_t *offered; /* the claim of the operation whose first command `thread` is enqueueing */
     uint64_t functions[ASYNCRT_FUNCTIONS];
     struct lane lanes[ASYNCRT_LANES];
 };
+
+/* Turned away by a device that was already dead, a kernel is no suspect. */
+static void withdraw_offer(struct asyncrt_engine *engine) {
+    if (pthread_equal(pthread_self(), engine->thread) && engine->offered) STORE(*engine->offered, 0);
+}
 
 static bool claim_fault(struct asyncrt_host *host) {
     struct asyncrt_engine *engine = (struct asyncrt_engine *)host;
@@ -53,6 +59,7 @@ static bool claim_fault(struct asyncrt_host *host) {
 static void report_fault(struct asyncrt_host *host, const struct asyncrt_fault *fault) {
     struct asyncrt_engine *engine = (struct asyncrt_engine *)host;
     STORE(engine->claimed, 1);
+    withdraw_offer(engine); /* before the program can look for suspects */
     if (SWAP(engine->reported, 1)) return;
     engine->control->reports.fault = *fault;
     STORE(engine->control->reports.fault_state, ASYNCRT_FAULT_POSTED); /* after the record */
@@ -116,9 +123,11 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
     if (SWAP(reports->claims[slot], TAKEN_MARK(sequence)) == DROPPED_MARK(sequence)) end = first;
     for (const char *at = first; at < end && status == 0; lane->commands++) {
         const struct asyncrt_command *command = (const struct asyncrt_command *)at;
+        const bool offering = at == first && !backend->thread_per_lane;
+        if (offering) engine->offered = &reports->claims[slot];
         status = run_command(engine, index, command);
-        /* Turned away by a device that was already dead, the kernel is no suspect. */
-        if (status && at == first && LOAD(engine->claimed)) STORE(reports->claims[slot], 0);
+        if (status && LOAD(engine->claimed)) withdraw_offer(engine);
+        if (offering) engine->offered = NULL;
         at += command->size;
     }
     if (status && LOAD(engine->claimed)) return;
