@@ -147,7 +147,10 @@ class Work:
                 # The checkpoint comes first, so that its cost hides behind the device's latency.
                 yield loop.turn
                 if loop.check_cancelled:
-                    yield from loop.check_cancelled()
+                    try:  # noqa: SIM105, since a context manager would be a tenth of the await
+                        yield from loop.check_cancelled()
+                    except AssertionError:
+                        pass  # trio's answer if another task shields this one as it looks
                 if self.sequence:
                     if (status := _land(self, lane, self.sequence)) is None:
                         return None

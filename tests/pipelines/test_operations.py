@@ -76,6 +76,26 @@ async def test_trio_counts_every_await_as_a_checkpoint(device):
         await kit.nothing()
 
 
+@pytest.mark.loops("trio")
+async def test_another_task_may_shield_the_awaiter_at_any_turn(device):
+    kit, shielded_in_time = await load_kit(device), []
+
+    async def shield(scope, turns):
+        for _ in range(turns):
+            await trio.lowlevel.checkpoint()
+        scope.shield = True
+
+    for turns in [0, 1, 2] * 20:
+        async with trio.open_nursery() as nursery:
+            with trio.CancelScope() as outer, trio.CancelScope() as inner:
+                outer.cancel()
+                nursery.start_soon(shield, inner, turns)
+                await kit.nothing()
+        shielded_in_time.append(not outer.cancelled_caught)
+        await device.queue.synchronize()
+    assert any(shielded_in_time)
+
+
 async def test_cancelling_the_awaiter_leaves_the_operation_running_and_its_buffers_alive(device):
     kit, values = await load_kit(device), await device.zeros(1, "i4")
     started, gate = device.create_signal(), device.create_signal()
