@@ -176,7 +176,7 @@ class Device:
         return Buffer(self, Span(allocation, 0, allocation.nbytes), shape, dtype)
 
     async def _serve(self, work: Work) -> None:
-        """Runs work outside every queue, so that a held queue cannot delay it."""
+        """Runs work outside every queue, so that it is behind none of their operations."""
         self._runtime.check_usable()
         work.internal = True
         self._runtime.service.submit(work)

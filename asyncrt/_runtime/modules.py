@@ -62,7 +62,7 @@ class Variable(Allocation):
         info = program.image.variables[place]
         self.runtime, self.nbytes, self.key = program.runtime, info.size, key
         self.program, self.name, self._place = program, info.name, place
-        self.label = f"variable {info.name}"
+        self.label, self.owner = f"variable {info.name}", None
         self.mirror = program.mirrors.get(info.name)
 
     @property

@@ -93,6 +93,10 @@ class Recovery:
         ):
             self._set_alarm(now + _DUMP_PATIENCE_NS if engine.ending is None else 0)
             return []
+        for lane, (deadline, work) in self._deadlines.items():  # waiting for a turn does not count
+            start = lib.asyncrt_lane_in_line_until(lane.native, work.sequence)
+            if work.timeout:
+                self._deadlines[lane] = max(deadline, start + int(work.timeout * 1e9)), work
         self._runtime.collect()  # the loop may have been away while they finished in time
         self._set_alarm(min((deadline for deadline, _ in self._deadlines.values()), default=0))
         return [work for at, work in self._deadlines.values() if at <= now and not work.done]

@@ -42,6 +42,7 @@ static void reset_lane(struct asyncrt_lane *lane) {
     lane->head = lane->tail = 0;
     STORE(lane->orders->head, 0);
     for (int i = 0; i < ASYNCRT_DEPTH; i++) STORE(lane->reports->claims[i], 0);
+    STORE(lane->reports->in_line_until, 0);
     memset(lane->reports->refusals, 0, sizeof lane->reports->refusals);
     struct asyncrt_client *client = lane->client;
     memset(client->control->channel.statuses[lane - client->lanes], 0,
@@ -274,4 +275,10 @@ bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence) {
 
 bool asyncrt_lane_was_taken(struct asyncrt_lane *lane, uint64_t sequence) {
     return LOAD(lane->reports->claims[sequence % ASYNCRT_DEPTH]) == TAKEN_MARK(sequence);
+}
+
+uint64_t asyncrt_lane_in_line_until(struct asyncrt_lane *lane, uint64_t sequence) {
+    bool taken = asyncrt_lane_was_taken(lane, sequence); /* first: it leaves the line before that */
+    uint64_t until = LOAD(lane->reports->in_line_until), now = asyncrt_now();
+    return until <= now ? until : taken ? 0 : now;
 }

@@ -73,7 +73,7 @@ static inline void asyncrt_begin_wait(struct asyncrt_lane *lane, uint64_t now) {
 /* Somebody is waiting for the lane's work: the watcher polls it closely until it is idle. */
 static inline void asyncrt_lane_hurry(struct asyncrt_lane *lane) {
     if (lane->submitted == lane->retired || LOAD(lane->hurried)) return;
-    STORE(lane->hurried, 1); /* the knock comes after it */
+    STORE(lane->hurried, 1); /* the watcher must see this when the knock wakes it */
     if (!lane->waiting_since) asyncrt_begin_wait(lane, asyncrt_now());
     asyncrt_hurry_watcher(lane->client);
 }

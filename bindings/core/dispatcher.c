@@ -135,7 +135,12 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
         STORE(reports->refusals[slot], status);
         INCREMENT(engine->control->reports.refusal_count); /* before the counter moves */
     }
-    if ((status = backend->complete(backend->self, index, sequence))) break_down(engine, status);
+    /* With nothing to do or to follow, it need not wait for a hardware queue to say so. */
+    struct asyncrt_counter *counter = &engine->control->channel.counters[index];
+    bool seatless = engine->seats.count && seat == ASYNCRT_NO_SEAT;
+    if (seatless && end == first && LOAD(counter->completed) == sequence - 1)
+        STORE(counter->completed, sequence);
+    else if ((status = backend->complete(backend->self, index, sequence))) break_down(engine, status);
     if (backend->thread_per_lane) notify(&engine->host);
 }
 
@@ -161,24 +166,21 @@ static bool can_give_up_seat(void *owner, uint32_t index) {
     return engine->lanes[index].priority > 0 || !unfinished_commands(engine, index);
 }
 
-static bool only_copies(const struct asyncrt_packet *packet) {
-    const char *first = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
-    for (const char *at = first; at < end; at += ((const struct asyncrt_command *)at)->size)
-        if (((const struct asyncrt_command *)at)->kind != ASYNCRT_COPY) return false;
-    return first < end;
-}
-
-/* Whether the packet may go now, and through which seat. An urgent lane never waits for one, nor
- * does a copy, for which the device has other hardware queues. */
+/* Whether the packet may go now, and through which seat. An urgent lane never waits for one. */
 static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
                      const struct asyncrt_packet *packet, int32_t *seat) {
+    struct asyncrt_seats *seats = &engine->seats;
     *seat = ASYNCRT_NO_SEAT;
-    if (!engine->seats.count || engine->lanes[index].priority > 0) return true;
-    if (!engine->seats.lanes[index].seated) {
-        if (only_copies(packet)) return true;
-        if (unfinished_commands(engine, index)) return false; /* it would overtake its copies */
+    if (!seats->count || engine->lanes[index].priority > 0) return true;
+    if (!seats->lanes[index].seated) {
+        uint64_t claim = LOAD(seats->reports[index].claims[packet->sequence % ASYNCRT_DEPTH]);
+        if (claim == DROPPED_MARK(packet->sequence) || !asyncrt_needs_seat(packet)) {
+            asyncrt_seats_leave_line(seats, index);
+            return true;
+        }
+        if (unfinished_commands(engine, index)) return false; /* it would overtake them */
     }
-    return (*seat = asyncrt_seats_admit(&engine->seats, index)) != ASYNCRT_NO_SEAT;
+    return (*seat = asyncrt_seats_admit(seats, index)) != ASYNCRT_NO_SEAT;
 }
 
 static bool has_packet(struct asyncrt_engine *engine, uint32_t index) {
@@ -233,7 +235,7 @@ static bool dispatch_round(struct beat *beat) {
 static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
     struct asyncrt_engine *engine = beat->engine;
     uint64_t patience = FOREVER;
-    bool awaits_turn = asyncrt_seats_are_wanted(&engine->seats);
+    bool awaits_turn = engine->seats.waiting;
     for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end && !halted(engine); i++) {
         if (!unfinished_commands(engine, i)) continue;
         if (engine->backend->check && now - beat->checked_at >= CHECK_INTERVAL) {
@@ -358,8 +360,10 @@ int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_bac
     /* Half the cores at most, so that the loop and other programs keep theirs. */
     engine->spare_cores = asyncrt_usable_cores() / 2;
     engine->backend = backend;
-    engine->seats = (struct asyncrt_seats){
-        .count = backend->seats, .can_give_up = can_give_up_seat, .owner = engine};
+    engine->seats = (struct asyncrt_seats){.count = backend->seats,
+                                           .can_give_up = can_give_up_seat,
+                                           .owner = engine,
+                                           .reports = engine->control->reports.lanes};
     int status = asyncrt_start_thread(&engine->thread,
                                       backend->thread_per_lane ? start_lane_threads : serve_all_lanes,
                                       engine, "asyncrt-engine");

@@ -6,15 +6,16 @@
 #ifndef ASYNCRT_SEATS_H
 #define ASYNCRT_SEATS_H
 
-#include "backend.h"
+#include "declarations.h"
 
-/* For one dispatcher thread. It starts as zeros, but for the first three fields. */
+/* For one dispatcher thread. It starts as zeros, but for the first four fields. */
 struct asyncrt_seats {
     uint32_t count;
     bool (*can_give_up)(void *owner, uint32_t lane);
     void *owner;
+    struct asyncrt_lane_reports *reports;
     uint32_t taken, holders[ASYNCRT_MOST_SEATS];
-    uint32_t first, last, line[ASYNCRT_LANES];
+    uint32_t waiting, line[ASYNCRT_LANES];
     struct {
         bool seated, in_line;
         int32_t seat;
@@ -22,11 +23,11 @@ struct asyncrt_seats {
     } lanes[ASYNCRT_LANES];
 };
 
-/* The lane's seat, if it may hand over an operation now. After ASYNCRT_NO_SEAT it must ask again. */
+/* Only kernels and fills do. For copies, the device has other hardware queues. */
+bool asyncrt_needs_seat(const struct asyncrt_packet *packet);
+/* The lane's seat, if it may hand over an operation now. After ASYNCRT_NO_SEAT it must keep asking,
+ * or leave the line. */
 int32_t asyncrt_seats_admit(struct asyncrt_seats *seats, uint32_t lane);
-
-static inline bool asyncrt_seats_are_wanted(const struct asyncrt_seats *seats) {
-    return seats->first != seats->last;
-}
+void asyncrt_seats_leave_line(struct asyncrt_seats *seats, uint32_t lane);
 
 #endif

@@ -37,7 +37,7 @@ static struct asyncrt_cuda_lane *find_idle_lane(struct asyncrt_cuda *cuda) {
         struct asyncrt_counter *counter = &cuda->host->channel->counters[index];
         struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
         if (lane->own &&
-            __atomic_load_n(&counter->completed, __ATOMIC_ACQUIRE) == lane->last_sequence)
+            __atomic_load_n(&counter->completed, __ATOMIC_ACQUIRE) >= lane->last_sequence)
             return lane;
     }
     return NULL;

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 
 import anyio
 import numpy as np
@@ -54,8 +55,8 @@ async def test_kernels_keep_to_as_many_streams_as_there_are_hardware_queues(
     os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = chosen
     async with asyncrt.open_device("cuda") as device:
         module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
-        for _ in range(50):
-            await device.create_queue().launch(module["count"], counter, **ONE)
+        for queue in [device.create_queue() for _ in range(50)]:
+            await queue.launch(module["count"], counter, **ONE)
     assert (
         ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "standin_kernel_streams").value == streams
     )
@@ -71,6 +72,42 @@ async def test_copies_need_no_turn(driver):
             copying.write(buffer, values)
             assert (await copying.read(buffer) == values).all()
         await release(held)
+
+
+async def test_barriers_and_cancelled_work_need_no_turn(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, counters = await device.compile(KERNELS), await device.zeros((3, 1), "i4")
+        held = await hold_queues(device, module, HARDWARE_QUEUES)
+        queues = [device.create_queue() for _ in counters]
+        with anyio.fail_after(30):
+            await queues[0].barrier()
+            launches = [queues[i].launch(module["count"], counters[i], **ONE) for i in range(3)]
+            await anyio.sleep(0.05)  # ample time for them to get in line
+            for place in 1, 0:
+                launches[place].cancel()
+                with pytest.raises(asyncrt.OperationCancelledError):
+                    await launches[place]
+                await queues[place].aclose()
+            await release(held[:1])
+            await launches[2]
+        await release(held[1:])
+        assert (await device.queue.read(counters)).tolist() == [[0], [0], [1]]
+
+
+async def test_a_timeout_starts_with_the_turn_on_an_isolated_device(driver):
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        module = await device.compile(KERNELS)
+        held = await hold_queues(device, module, HARDWARE_QUEUES)
+        endless = device.queue.launch(module["endless"], timeout=0.2, **ONE)
+        await anyio.sleep(0.7)
+        start = time.monotonic()
+        await release(held[:1])
+        with pytest.raises(asyncrt.KernelTimeoutError):
+            await endless
+        assert time.monotonic() - start >= 0.2
+        for launch, _ in held[1:]:
+            with pytest.raises(asyncrt.KernelAbortedError):
+                await launch
 
 
 async def test_a_queue_keeps_its_order_as_it_gains_and_loses_its_turn(driver):
@@ -118,7 +155,7 @@ async def test_a_queue_that_is_never_empty_gives_the_others_their_turns(driver):
         assert await device.queue.read(counter) == [201]
 
 
-async def test_work_that_waits_for_its_turn_can_be_cancelled_and_is_no_suspect(driver):
+async def test_work_in_line_on_an_isolated_device_can_be_cancelled_and_is_no_suspect(driver):
     async with asyncrt.open_device("cuda", isolated=True) as device:
         module, counters = await device.compile(KERNELS), await device.zeros((2, 1), "i4")
         endless = device.create_queue().launch(module["endless"], **ONE)
