@@ -41,10 +41,11 @@ async def usage_during(work):
     return 100 * sum(each[0] for each in spent.values()) / elapsed, wakeups
 
 
-async def at_100_a_second(launch):
+async def at_100_a_second(launch=None):
     for _ in range(100):
         await anyio.sleep(0.01)
-        await launch()
+        if launch:
+            await launch()
 
 
 def lateness(step, spread):
@@ -103,5 +104,7 @@ async def run(report):
             share, _ = await usage_during(functools.partial(at_100_a_second, short[each.name]))
             report.target(f"{each.name}: CPU at 100 launches a second", share, at_most=10, unit="%")
         await anyio.sleep(0.1)
+        share, _ = await usage_during(at_100_a_second)
+        report.figure("CPU for the same sleeps, with no launch", share, "%")
         _, wakeups = await usage_during(functools.partial(anyio.sleep, 0.5))
         report.target("both devices idle for 0.5 s", wakeups, at_most=0, unit="wake-ups")
