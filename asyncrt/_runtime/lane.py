@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from .._binding import extension
 from .._engine.control import address_of, hurry, lib, push
 from .._errors import ClosedError, DriverError
 from .failures import shed_frames
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _ATTENTION: int = lib.ASYNCRT_ATTENTION
 _COUNT_MASK: int = lib.ASYNCRT_COUNT_MASK
 _DEADLOCK_SEARCH = 200  # operations of other queues, so that an await in a call stays cheap
+_hide, _reveal = extension("packer").hide, extension("packer").reveal
 
 
 class Lane:
@@ -57,6 +59,7 @@ class Lane:
         work.lane, work.number = self, next_number()
         runtime.pending += not work.internal
         self.backlog.append(work)
+        _hide(work)  # from the garbage collector, until `take_from_backlog`
         if work.is_step:
             self._visit_other_devices(work)
         if after:
@@ -91,7 +94,7 @@ class Lane:
             if not work.done and not self._start(work):
                 break
             if work.done or work.sequence:
-                backlog.popleft()
+                self.take_from_backlog()
         if self.timed:
             runtime.recovery.time_head(self)
         if self.flight:
@@ -99,6 +102,11 @@ class Lane:
                 hurry(self.address)
         elif self.closed and not backlog:
             runtime.vacate(self)
+
+    def take_from_backlog(self) -> Work:
+        work = self.backlog.popleft()
+        _reveal(work)
+        return work
 
     def _start(self, work: Work) -> bool:
         """Starts or fails the work at the head of the backlog, or returns False if it must wait."""

@@ -305,7 +305,7 @@ class Recovery:
                 lane.conclude(work, error_for(work))
                 runtime.control.status(lane.index, sequence).cancel_requested = 1
             while lane.backlog:
-                work = lane.backlog.popleft()
+                work = lane.take_from_backlog()
                 runtime.settle(work, error_for(work))
             if lane.cancel_step:
                 lane.cancel_step()

@@ -23,6 +23,8 @@ static PyObject *hurry(PyObject *module, PyObject *address) {
 
 static PyMethodDef functions[] = {FAST_METHOD("push", push), FAST_METHOD("land", asyncrt_land),
                                   {"hurry", hurry, METH_O, NULL},
+                                  {"hide", asyncrt_hide, METH_O, NULL},
+                                  {"reveal", asyncrt_reveal, METH_O, NULL},
                                   {"bind", asyncrt_bind, METH_VARARGS, NULL}, {0}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "asyncrt._native.packer",

@@ -67,6 +67,9 @@ PyObject *asyncrt_bind(PyObject *module, PyObject *given);
 /* land(work, lane, sequence) spins briefly for the work. It returns None if it has retired that,
  * and otherwise the status for Lane.retire. */
 PyObject *asyncrt_land(PyObject *module, PyObject *const *given, Py_ssize_t count);
+/* hide(work) as it enters a backlog, and reveal(work) as it leaves. */
+PyObject *asyncrt_hide(PyObject *module, PyObject *work);
+PyObject *asyncrt_reveal(PyObject *module, PyObject *work);
 
 /* Returns the launch's command as bytes, or None. */
 PyObject *asyncrt_pack(PyObject *plan, PyObject *owner, PyObject *const *arguments,

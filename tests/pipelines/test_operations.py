@@ -1,5 +1,6 @@
 """Awaiting and cancelling an operation, and the errors that come of it."""
 
+import gc
 import pickle
 import threading
 
@@ -32,6 +33,25 @@ async def test_any_number_of_tasks_await_any_number_of_times(device):
         release()
     assert good.done and bad.done and results == [7] * 40
     assert len(set(map(id, errors))) == 20  # one each, so that tracebacks do not tangle
+
+
+@pytest.mark.parametrize("ending", ["released", "cancelled", "closed"])
+async def test_the_collector_passes_over_a_launch_only_while_it_is_in_a_backlog(device, ending):
+    kit, gate = await load_kit(device), device.create_signal()
+    device.queue.barrier(gate.reaches(1)).detach()
+    launches = kit.nothing(), kit.fail(1)  # without arguments, and with
+    works = [launch._work for launch in launches]
+    gc.collect()
+    assert not any(map(gc.is_tracked, works))
+    for launch in launches:
+        launch.detach()
+        if ending == "cancelled":
+            launch.cancel()
+    if ending != "closed":
+        gate.add()
+        await raised(launches[1], asyncrt.AsyncRTError)
+    await anyio.aclose_forcefully(device)
+    assert all(map(gc.is_tracked, works))
 
 
 async def test_awaiting_is_a_checkpoint_even_when_done(device):
