@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import time
 
 import anyio
@@ -76,12 +77,13 @@ async def open_subjects():
 async def interleaved(measures, rounds):
     """Takes turns between the measures, so that drift hits all alike. The first turn warms up.
 
-    Each is an async function that returns a list of samples.
+    Each is an async function that returns a list of samples. The order is shuffled for every turn,
+    since a measure can slow the one that follows it.
     """
-    samples = {name: [] for name in measures}
+    samples, order = {name: [] for name in measures}, random.Random(0)
     for turn in range(rounds + 1):
-        for name, measure in measures.items():
-            taken = await measure()
+        for name in order.sample(list(measures), len(measures)):
+            taken = await measures[name]()
             samples[name] += taken if turn else []
     return {name: np.array(taken) for name, taken in samples.items()}
 
