@@ -45,6 +45,18 @@ async def start_holding(device, queue, module, **options):
     return launch, gate
 
 
+@pytest.mark.parametrize("driver", ["standin"], indirect=True)
+async def test_closing_destroys_every_stream(driver):
+    async with asyncrt.open_device("cuda") as device:
+        live = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "standin_live_streams")
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        for queue in device.queue, device.create_queue(), device.create_queue(priority=1):
+            await queue.launch(module["count"], counter, grid=1, block=1)
+            await queue.read(counter)
+        assert live.value > 0
+    assert await until(lambda: live.value == 0)
+
+
 @pytest.mark.parametrize("request_name", ["load", "allocate", "share"])
 async def test_closing_waits_for_a_request_and_gives_back_what_it_took(driver, request_name):
     device = await asyncrt.open_device("cuda")

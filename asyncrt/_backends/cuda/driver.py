@@ -231,4 +231,5 @@ class Driver:
         if self._stamp_module:
             self._context.attempt("cuModuleUnload", self._stamp_module)
         self._context.attempt("cuStreamDestroy_v2", self._stream)
-        lib.asyncrt_cuda_destroy_stock(self._context.native)
+        with self._context.current():
+            lib.asyncrt_cuda_destroy_stock(self._context.native)

@@ -68,7 +68,10 @@ void fault(CUresult code) {
 }
 
 CUresult usable() {
-    return contexts.empty() || !contexts.back() ? CUDA_ERROR_INVALID_CONTEXT : shown_fault();
+    if (!contexts.empty() && contexts.back()) return shown_fault();
+    // Any output fails a test, so this is caught even where the caller ignores the code.
+    std::fputs("the driver was called with no current context\n", stderr);
+    return CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuInit(unsigned) {

@@ -24,6 +24,7 @@ struct CUevent_st {
 // For tests.
 int standin_last_priority;   // of the stream that was last given work
 int standin_kernel_streams;  // that have ever been given a kernel
+int standin_live_streams;
 
 namespace {
 
@@ -112,7 +113,7 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int priority) {
     TRY(usable());
     static long capacity = 35;  // the real driver waits for running kernels to make more room
     std::unique_lock held(lock);
-    if (std::count_if(streams.begin(), streams.end(), [](auto each) { return !each->destroyed; }) == capacity) {
+    if (standin_live_streams == capacity) {
         held.unlock();
         quiesce();
         held.lock();
@@ -120,6 +121,7 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned, int priority) {
     }
     streams.insert(*stream = new CUstream_st);
     (*stream)->priority = priority;
+    standin_live_streams++;
     std::thread(run, *stream).detach();
     return CUDA_SUCCESS;
 }
@@ -129,6 +131,7 @@ CUresult cuStreamDestroy(CUstream stream) {
     std::lock_guard guard(lock);
     if (!streams.count(stream) || stream->destroyed) return CUDA_ERROR_INVALID_HANDLE;
     stream->destroyed = true;
+    standin_live_streams--;
     changed.notify_all();
     return CUDA_SUCCESS;
 }
