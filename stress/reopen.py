@@ -36,8 +36,9 @@ async def run(trial: Trial) -> None:
         "cancellations": type(None),
     }
     earlier = processes.engines()
-    async with trial.open_device() as device:
-        await load_kernels(device)  # so that no cancellation leaves a compiler running
+    for checked in False, True:  # so that no compiler runs, and takes memory, during the trial
+        async with trial.open_device(checked=checked) as device:
+            await load_kernels(device)
     while True:
         ending, operations, error = trial.chance.choice(list(endings)), [], None
         limit = trial.chance.uniform(0, 0.3) if ending == "cancellations" else None
