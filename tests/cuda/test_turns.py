@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import asyncrt
+from stress.kernels import ONE
 
 from .standin import KERNELS
 from .test_dispatch import both_hostings, start_holding
 
 HARDWARE_QUEUES = 8
-ONE = {"grid": 1, "block": 1}
 
 
 async def hold_queues(device, module, count):
