@@ -26,7 +26,7 @@ from .work import Work, next_number
 if TYPE_CHECKING:
     from .._loop import Loop, Parked
     from .lane import Lane
-    from .spoilage import Spoil
+    from .spoils import Spoil
 
 _Error = TypeVar("_Error", bound=BaseException)
 

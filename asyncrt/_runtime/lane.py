@@ -234,12 +234,12 @@ class Lane:
         if self.cancel_step:
             self.cancel_step()
         # Last first, so that the dispatcher cannot start one whose predecessor was dropped.
+        dropped = [work for work in reversed(list(self)) if self.drop(work)]
+        for work in reversed(dropped):
+            message = f"{what_closed} closed before {work.describe()} started"
+            self.runtime.settle(work, ClosedError(message))
         for work in reversed(list(self)):
-            if self.drop(work):
-                message = f"{what_closed} closed before {work.describe()} started"
-                self.runtime.settle(work, ClosedError(message))
-            else:
-                work.call_off()
+            work.call_off()
         self.runtime.stirred[self] = None
 
     def close(self) -> None:

@@ -32,7 +32,8 @@ from .pool import Pool
 from .profiling import Profiler
 from .recovery import Recovery
 from .signals import Signals
-from .spoilage import Spoilage, Spoils
+from .spoilage import Spoilage
+from .spoils import Spoils
 from .supervisor import Supervisor
 from .work import Work
 

@@ -12,49 +12,20 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from .spoils import Kind, Pile, Spoil, Spoils
 from .work import Span, Work, next_number
 
 if TYPE_CHECKING:
     from .failures import Failure
     from .runtime import Runtime
 
-_start = attrgetter("start")
-
-
-@dataclasses.dataclass(eq=False, slots=True)
-class Spoil:
-    spoilage: Spoilage
-    key: int  # the allocation's: a reference would keep it alive
-    start: int
-    end: int
-    root: Failure
-    origin: int
-    ran: bool  # so the bytes really are bad, even for earlier work that starts only now
-    until: float = math.inf
-    # The numbers of the root's later dependants that spoiled the same bytes, in order.
-    repeats: list[int] = dataclasses.field(default_factory=list)
-
 
 def _first(spoils: Iterator[Spoil]) -> Failure | None:
     """What a recovery lost has the origin 0, but comes after the failure that led to it."""
     first = min(spoils, key=lambda spoil: spoil.origin or math.inf, default=None)
     return first.root if first else None
-
-
-class Spoils:
-    """Those of one allocation, by start."""
-
-    def __init__(self) -> None:
-        self.items: list[Spoil] = []
-        self.longest = 0
-
-    def overlapping(self, start: int, end: int) -> list[Spoil]:
-        low = bisect.bisect_right(self.items, start - self.longest, key=_start)
-        high = bisect.bisect_left(self.items, end, key=_start)
-        return [each for each in self.items[low:high] if each.end > start] if start < end else []
 
 
 class Spoilage:
@@ -66,14 +37,21 @@ class Spoilage:
         self._acceptances: deque[tuple[int, int, int, int]] = deque()
         self._visitors: deque[Work] = deque()
 
-    def _overlapping(self, span: Span) -> list[Spoil]:
-        spoils = self._spoils.get(span.allocation.key)
-        return spoils.overlapping(span.start, span.end) if spoils else []
+    def _overlapping(self, key: int, start: int, end: int) -> list[tuple[Kind, Pile]]:
+        if (spoils := self._spoils.get(key)) is None:
+            return []
+        return [(kind, spoils.piles[kind]) for kind in spoils.overlapping(start, end)]
+
+    def _pile(self, key: int, kind: Kind) -> Pile | None:
+        return spoils.piles.get(kind) if (spoils := self._spoils.get(key)) else None
 
     def _matches(self, span: Span, number: int, starting: bool) -> Iterator[Spoil]:
-        for spoil in self._overlapping(span):
-            if number <= spoil.until and (spoil.origin < number or (starting and spoil.ran)):
-                yield spoil
+        """The first of each pile."""
+        for kind, pile in self._overlapping(span.allocation.key, span.start, span.end):
+            for spoil in pile.before(math.inf if starting and kind.ran else number):
+                if number <= spoil.until:
+                    yield spoil
+                    break
 
     def cause(self, span: Span, number: int | None = None) -> Failure | None:
         """The first failure that spoils the span for work of that number, or for new work."""
@@ -91,11 +69,10 @@ class Spoilage:
             return
         key, until = span.allocation.key, root.awaited_after(origin)
         # A long chain of dependants would otherwise leave one spoil each.
-        for each in self._overlapping(span):
-            same = each.root is root and (each.start, each.end) == (span.start, span.end)
-            if same and each.origin <= origin < each.until == until:
-                bisect.insort(each.repeats, origin)
-                break
+        pile = self._pile(key, Kind(span.start, span.end, ran, lost=not origin))
+        newest = pile.newest.get(root) if pile else None
+        if newest and newest.origin <= origin < newest.until == until:
+            bisect.insort(newest.repeats, origin)
         else:
             self._add(Spoil(self, key, span.start, span.end, root, origin, ran, until))
         for number, accepted_key, start, end in self._acceptances:
@@ -104,31 +81,25 @@ class Spoilage:
 
     def lose(self, span: Span, root: Failure) -> None:
         """The bytes are gone, for all work that has not ended, whatever was accepted before."""
-        already = any(
-            (each.start, each.end, each.origin, each.until) == (span.start, span.end, 0, math.inf)
-            for each in self._overlapping(span)
-        )
+        pile = self._pile(span.allocation.key, Kind(span.start, span.end, ran=True, lost=True))
+        already = pile and any(each.until == math.inf for each in pile.items)
         if span.size and not already:
             self._add(Spoil(self, span.allocation.key, span.start, span.end, root, 0, ran=True))
 
     def _add(self, spoil: Spoil) -> None:
-        spoils = self._spoils.setdefault(spoil.key, Spoils())
-        bisect.insort(spoils.items, spoil, key=_start)
-        spoils.longest = max(spoils.longest, spoil.end - spoil.start)
+        if spoil.key not in self._spoils:
+            self._spoils[spoil.key] = Spoils()
+        self._spoils[spoil.key].add(spoil)
         if spoil.until == math.inf:
             spoil.root.spoils[spoil] = None
         else:
             self._closed.append(spoil)
 
     def _remove(self, spoil: Spoil) -> None:
-        items = spoils.items if (spoils := self._spoils.get(spoil.key)) else []
-        low = bisect.bisect_left(items, spoil.start, key=_start)
-        for place in range(low, bisect.bisect_right(items, spoil.start, key=_start)):
-            if items[place] is spoil:
-                del items[place]
-                break
-        if not items:
-            self._spoils.pop(spoil.key, None)
+        if spoils := self._spoils.get(spoil.key):
+            spoils.discard(spoil)
+            if not spoils.piles:
+                del self._spoils[spoil.key]
 
     def clear(self, spoil: Spoil, number: int) -> None:
         """The spoil does not hold for work submitted after `number`."""
@@ -138,9 +109,9 @@ class Spoilage:
         spoil.until = min(spoil.until, number)
 
     def _clear_range(self, key: int, start: int, end: int, number: int) -> None:
-        spoils = self._spoils.get(key)
-        for spoil in spoils.overlapping(start, end) if spoils else ():
-            if spoil.origin < number < spoil.until:
+        piles = self._overlapping(key, start, end)
+        for spoil in [each for _, pile in piles for each in pile.before(number)]:
+            if number < spoil.until:
                 # The whole spoil closes, and what lay outside the range lives on by itself.
                 repeats = spoil.repeats
                 if spoil.start < start:
