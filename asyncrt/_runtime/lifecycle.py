@@ -151,13 +151,14 @@ class Lifecycle:
             steps.callback(runtime.ledger.log_unreceived)
             steps.callback(runtime.ledger.end_feeds)
             steps.callback(self._let_go)
-            steps.push_async_callback(self._stop_engine, deadline)
+            steps.push_async_callback(lambda: self._stop_engine(deadline))
             for cancel in self._cancel_tasks:
                 cancel()
             runtime.loop.forget(control.signal_bell.number)
             runtime.loop.forget(control.exception_bell.number)
             runtime.supervisor.announce()
             self._call_off_work()
+            deadline = time.monotonic() + GRACE_SECONDS  # anew, since a long backlog takes a while
             while self._is_running() and time.monotonic() < deadline:
                 await runtime.loop.in_thread(time.sleep, 0.001)
                 runtime.mail.deliver()

@@ -139,6 +139,8 @@ class Work:
         loop = runtime.loop
         if runtime.express != get_ident():
             runtime.check_thread()
+        if not (loop.is_current() or (self.done and runtime.closed)):
+            raise RuntimeError(f"{runtime.name} belongs to the event loop that opened it")
         self.awaiting += 1
         try:
             if self.done:
@@ -159,8 +161,6 @@ class Work:
             while not self.done:
                 if (step := current_step.get()) is not None:
                     self._refuse_deadlock(step)
-                if not loop.is_current():
-                    raise RuntimeError(f"{runtime.name} belongs to the event loop that opened it")
                 if lane is not None:
                     hurry(lane.address)
                 if self.parked is None:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import threading
+import time
 import weakref
 
 import anyio
@@ -12,6 +13,7 @@ import pytest
 import trio
 
 import asyncrt
+from asyncrt._runtime.lane import Lane
 from stress import processes
 from stress.common import outcome
 from stress.kernels import ONE, load_kernels
@@ -85,6 +87,25 @@ async def test_an_exception_drops_waiting_work_and_cancels_the_rest(open_device)
         assert type(await outcome(operation)) is asyncrt.ClosedError
     assert isinstance(await outcome(asking), asyncrt.AsyncRTError)
     assert view == [0]
+
+
+async def test_a_kernels_time_to_stop_starts_after_the_backlog_is_dropped(
+    open_device, monkeypatch, caplog
+):
+    def call_off_slowly(lane, what_closed):
+        if lane.flight:
+            time.sleep(1.1)
+        call_off(lane, what_closed)
+
+    call_off = Lane.call_off
+    monkeypatch.setattr(Lane, "call_off", call_off_slowly)
+    with pytest.raises(Mishap):
+        async with open_device() as device:
+            kernels, x = await load_kernels(device), await device.zeros(1, "i4")
+            running, _ = await start_gated(device, kernels, x)
+            raise Mishap
+    assert type(await outcome(running)) is asyncrt.OperationCancelledError
+    assert "still running" not in caplog.text
 
 
 async def test_a_failure_that_can_no_longer_be_raised_is_logged(open_device, caplog):
@@ -266,6 +287,12 @@ def test_a_later_loop_on_the_same_thread_is_refused(device_options):
             with pytest.raises(RuntimeError, match="belongs to"):
                 trio.run(attempt)
         first.run(use_it())
+        finished = device.queue.barrier()
+        first.run(finished.wait())
+        for operation in finished, device.queue.barrier():
+            for run in trio.run, lambda wait: asyncio.run(wait()):
+                with pytest.raises(RuntimeError, match="belongs to"):
+                    run(operation.wait)
         first.run(device.aclose())
 
 
