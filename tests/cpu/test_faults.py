@@ -1,5 +1,6 @@
 """Each way in which the processor can stop a kernel, and signals that are no fault."""
 
+import contextlib
 import os
 import resource
 import shutil
@@ -149,8 +150,9 @@ async def test_signals_that_are_no_fault_neither_fail_a_launch_nor_hide_a_fault(
     await started.reaches(1)
     # A signal sent to a thread's id goes to that thread if it can take it.
     for thread in os.listdir(f"/proc/{pid}/task"):
-        for number in signal.SIGPROF, signal.SIGTRAP, signal.SIGSEGV, signal.SIGBUS:
-            os.kill(int(thread), number)
+        with contextlib.suppress(ProcessLookupError):  # one that answered a request may have ended
+            for number in signal.SIGPROF, signal.SIGTRAP, signal.SIGSEGV, signal.SIGBUS:
+                os.kill(int(thread), number)
     os.kill(pid, signal.SIGSTOP)
     os.kill(pid, signal.SIGSEGV)
     gate.numpy()[0] = 1
