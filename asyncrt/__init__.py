@@ -16,6 +16,8 @@ else:
             found = vars(import_module(light, __name__)).get(name) if name[:1].isupper() else None
             if getattr(found, "__module__", None) == __name__:
                 return globals().setdefault(name, found)
+        if name in ("devices", "open_device"):
+            return globals().setdefault(name, getattr(import_module("._opening", __name__), name))
         if name == "__all__" or not name.startswith("_"):
             gathered = import_module("._public", __name__)
             globals().update({each: getattr(gathered, each) for each in gathered.__all__})

@@ -6,7 +6,7 @@ These are the full rules. The plan, in C, accepts the commonest cases sooner, wi
 from __future__ import annotations
 
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from ._compiler.image import ParameterInfo
 from ._dtypes import accepted_bits, convert_scalar
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
-from ._runtime.modules import Function
+from ._part import DeviceLike
+from ._resources.programs import Function
+from ._resources.runtime import Runtime
 from ._signal import Signal
 from ._values import is_integer
-
-if TYPE_CHECKING:
-    from ._device import Device
-    from ._runtime.runtime import Runtime
 
 
 def _scalar_dtype(parameter: ParameterInfo) -> np.dtype[Any]:
@@ -35,7 +33,7 @@ def _argument_bytes(function: Function) -> int:
 
 def make_plan(function: Function) -> Any:
     """None where every launch needs a closer look."""
-    native, runtime = extension("packer"), function.module.runtime
+    native, runtime = extension("scheduler"), function.module.runtime
     if function.info.required_block:
         return None
 
@@ -52,9 +50,13 @@ def make_plan(function: Function) -> Any:
         return kind or native.OTHER, each.offset, each.size, 0, 1, exact
 
     return native.Plan(
-        tuple(map(describe, function.parameters)),
-        runtime.token,
+        tuple((*describe(each), each.const) for each in function.parameters),
+        runtime.scheduler,
+        function,
+        function.module.state,
         Buffer,
+        vars(Buffer)["_span"],
+        vars(Buffer)["_element"],
         function.index,
         _argument_bytes(function),
         min(max_threads(function), runtime.info.max_threads_per_block),
@@ -66,7 +68,7 @@ def make_plan(function: Function) -> Any:
 
 
 def pack_arguments(
-    device: Device, function: Function, args: tuple[object, ...]
+    device: DeviceLike, function: Function, args: tuple[object, ...]
 ) -> tuple[bytes, tuple[object, ...]]:
     """Also returns the arguments, with other libraries' arrays turned into buffers."""
     parameters = function.parameters
@@ -98,7 +100,7 @@ def _is_foreign(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, Buffer | np.ndarray)
 
 
-def as_buffer(device: Device, value: object, name: str, *, any_device: bool = False) -> Buffer:
+def as_buffer(device: DeviceLike, value: object, name: str, *, any_device: bool = False) -> Buffer:
     """For an argument of a queue's method."""
     try:
         return _own_buffer(
@@ -113,7 +115,7 @@ def _check_open(value: Buffer | Signal, owner: Runtime) -> None:
         raise ClosedError(f"{value!r} belongs to a device that has closed; make it on this one")
 
 
-def _own_buffer(device: Device, value: object, any_device: bool = False) -> Buffer:
+def _own_buffer(device: DeviceLike, value: object, any_device: bool = False) -> Buffer:
     if isinstance(value, np.ndarray):
         raise ValueError("got a NumPy array, which is on the host; await device.array(it) first")
     if not isinstance(value, Buffer):
@@ -124,13 +126,13 @@ def _own_buffer(device: Device, value: object, any_device: bool = False) -> Buff
             hint = "; wrap a raw address in asyncrt.Pointer"
         raise ValueError(f"got {type(value).__name__}{hint}")
     if value._device is not device and not any_device:
-        _check_open(value, value._device._runtime)
+        _check_open(value, value._runtime)
         raise ValueError(f"{value!r} belongs to another open device; bring it over with queue.copy")
     value._check_live()
     return value
 
 
-def _pack(device: Device, parameter: ParameterInfo, value: object) -> bytes:
+def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
     if parameter.kind == "scalar":
         if parameter.dtype == "char" and isinstance(value, int | np.uint8) and 128 <= value < 256:
             return bytes([value])
@@ -138,8 +140,8 @@ def _pack(device: Device, parameter: ParameterInfo, value: object) -> bytes:
     if parameter.kind == "signal":
         if not isinstance(value, Signal):
             raise ValueError(f"got {type(value).__name__}; pass device.create_signal()")
-        if value._cell.runtime is not device._runtime:
-            _check_open(value, value._cell.runtime)
+        if value._runtime is not device._runtime:
+            _check_open(value, value._runtime)
             raise ValueError("the signal belongs to another open device")
         return value._cell.address.to_bytes(8, "little")
     is_pointer = value is None or isinstance(value, Buffer | Pointer)
@@ -162,7 +164,7 @@ def _pack(device: Device, parameter: ParameterInfo, value: object) -> bytes:
     return np.asarray(value).tobytes()
 
 
-def _address(device: Device, parameter: ParameterInfo, value: object) -> int:
+def _address(device: DeviceLike, parameter: ParameterInfo, value: object) -> int:
     if value is None:
         return 0
     if isinstance(value, Pointer):

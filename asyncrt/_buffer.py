@@ -6,20 +6,19 @@ import dataclasses
 import math
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._dtypes import element_bit, plain_dtype
 from ._errors import ArgumentError, BufferInUseError, ClosedError, public
-from ._runtime import dlpack
-from ._runtime.pool import Loan
-from ._runtime.work import Span
+from ._interrupts import uninterruptible
+from ._part import AnyDevice, Part
+from ._resources.allocation import Loan, Span
+from ._scheduler import spoilage
+from ._services import dlpack
 from ._values import read_sides
-
-if TYPE_CHECKING:
-    from ._device import Device
 
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
 MAX_SIDES = 64  # as in NumPy
@@ -75,19 +74,20 @@ def span_of_view(array: object) -> Span | None:
 
 
 @public
-class Buffer:
+class Buffer(Part[AnyDevice]):
     """A contiguous array in a device's memory. Get one from `Device.empty`, `zeros` or `array`."""
 
-    __slots__ = ("__weakref__", "_device", "_dtype", "_element", "_shape", "_span")
+    __slots__ = ("__weakref__", "_dtype", "_element", "_shape", "_span")
 
     def __init__(
-        self, device: Device, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self, device: AnyDevice, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
-        self._device, self._span, self._shape, self._dtype = device, span, shape, dtype
+        self._device, self._runtime = device, device._runtime
+        self._span, self._shape, self._dtype = span, shape, dtype
         self._element = element_bit(dtype)
 
     @property
-    def device(self) -> Device:
+    def device(self) -> AnyDevice:
         return self._device
 
     @property
@@ -114,7 +114,7 @@ class Buffer:
         allocation = self._span.allocation
         state = ", host" if allocation.on_host else ""
         state += ", freed" if allocation.freed else ""
-        name = allocation.runtime.name
+        name = self._runtime.name
         return f"<asyncrt.Buffer {self._dtype}{list(self._shape)} on {name}{state}>"
 
     def __len__(self) -> int:
@@ -125,7 +125,7 @@ class Buffer:
     def __bool__(self) -> bool:
         return True
 
-    def __getitem__(self, key: SupportsIndex | slice) -> Buffer:
+    def __getitem__(self, key: SupportsIndex | slice) -> Self:
         """A view of some rows, or of one."""
         if not self._shape:
             raise ArgumentError("a buffer of no dimensions takes no index; reshape(1) gives it one")
@@ -144,9 +144,9 @@ class Buffer:
         else:
             raise ArgumentError(f"a view must be contiguous, so its step cannot be {rows.step}")
         span = self._span.part(first * row_bytes, math.prod(shape) * self._dtype.itemsize)
-        return Buffer(self._device, span, shape, self._dtype)
+        return type(self)(self._device, span, shape, self._dtype)
 
-    def reshape(self, *shape: ShapeLike) -> Buffer:
+    def reshape(self, *shape: ShapeLike) -> Self:
         """A view of the same elements. One side may be -1."""
         sides = read_shape(shape[0] if len(shape) == 1 else shape, self._dtype.itemsize)  # type: ignore[arg-type]
         if sides.count(-1) == 1 and (known := -math.prod(sides)) > 0:
@@ -154,9 +154,9 @@ class Buffer:
         if math.prod(sides) != self.size or min(sides, default=0) < 0:
             message = f"{self!r} has {self.size} elements, so it cannot have the shape {shape}"
             raise ArgumentError(message, parameter="shape")
-        return Buffer(self._device, self._span, sides, self._dtype)
+        return type(self)(self._device, self._span, sides, self._dtype)
 
-    def view(self, dtype: DTypeLike) -> Buffer:
+    def view(self, dtype: DTypeLike) -> Self:
         """A view of the same bytes. As in NumPy, the last side grows or shrinks to fit."""
         dtype, shape = plain_dtype(dtype), self._shape
         if dtype.itemsize != self._dtype.itemsize:
@@ -165,13 +165,13 @@ class Buffer:
                 message = f"the rows of {self!r} have {row_bytes} bytes, which is no whole {dtype}"
                 raise ArgumentError(message, parameter="dtype")
             shape = read_shape((*shape[:-1], row_bytes // dtype.itemsize), dtype.itemsize)
-        return Buffer(self._device, self._span, shape, dtype)
+        return type(self)(self._device, self._span, shape, dtype)
 
     def _check_live(self) -> None:
         allocation = self._span.allocation
-        allocation.runtime.check_thread()
+        self._runtime.pump.check_thread()
         if allocation.freed:
-            closed = allocation.runtime.closed
+            closed = self._runtime.closed
             raise ClosedError(f"{self!r} {'belongs to a closed device' if closed else 'was freed'}")
 
     def numpy(self) -> NDArray[Any]:
@@ -190,36 +190,32 @@ class Buffer:
     def __reduce__(self) -> NoReturn:
         raise ArgumentError(f"{self!r} cannot be pickled or copied; use await queue.read(buffer)")
 
+    @uninterruptible
     def free(self) -> None:
         """Releases the memory now, for every view of it. Freeing twice does nothing."""
         allocation = self._span.allocation
-        runtime = allocation.runtime
-        runtime.check_thread()
+        self._runtime.pump.check_thread()
         if allocation.freed:
             return
-        if allocation.pool is None:
+        if allocation.block is None:
             raise ArgumentError(
                 f"{self!r} cannot be freed: it is only a view of {allocation.label}"
             )
-        if runtime.express:
-            runtime.collect()
-        users = (
-            work.describe()
-            for work in runtime.unfinished()
-            if any(span.allocation is allocation for spans in work.spans() for span in spans)
-        )
-        if user := next(users, None) or next((each.user for each in allocation.loans()), None):
+        self._runtime.scheduler.poll()
+        work, loans = allocation.contents.oldest_user, allocation.loans()
+        if user := work.describe() if work else loans and loans[0].user:
             raise BufferInUseError(f"{self!r} cannot be freed while {user} uses it")
         allocation.release()
-        runtime.tidy_soon()
+        self._device._lifecycle.housekeeper.soon(at_once=True)
 
+    @uninterruptible
     def accept(self) -> None:
         """Declares the contents usable by later work, whatever earlier work did or does."""
         self._check_live()
-        self._span.allocation.runtime.spoilage.accept(self._span)
+        spoilage.accept(self._span)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self._span.allocation)
+        return dlpack.device_of(self._runtime, self._span.allocation)
 
     def __dlpack__(
         self,
@@ -234,4 +230,4 @@ class Buffer:
         if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError(f"{self!r} is exported only where it is, and with no copy")
         versioned = max_version is not None and max_version[0] >= 1
-        return dlpack.export(self._span, self._shape, self._dtype, versioned)
+        return dlpack.export(self._runtime, self._span, self._shape, self._dtype, versioned)

@@ -10,25 +10,32 @@ from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self
 
-from numpy.typing import ArrayLike, DTypeLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _backends
 from ._backends.protocol import DeviceInfo
 from ._buffer import Buffer, ShapeLike, read_shape
 from ._compiler.image import Image
 from ._compiler.request import make_request, read_image
-from ._dtypes import plain_dtype, poison
+from ._dtypes import is_floating, plain_dtype, poison
 from ._engine import commands
-from ._errors import ArgumentError, QueueFullError, public, refuse_pickling
+from ._errors import ArgumentError, DriverError, QueueFullError, public, refuse_pickling
+from ._interrupts import uninterruptible
+from ._loop import Loop, current_loop
 from ._module import Module
 from ._operation import Operation
-from ._queue import Queue, host_array
-from ._runtime import dlpack, transfers
-from ._runtime.failures import FaultFeed
-from ._runtime.lifecycle import Lifecycle
-from ._runtime.pool import GUARD_BYTE, GUARD_BYTES
-from ._runtime.runtime import MAX_QUEUES
-from ._runtime.work import Span, Work, next_number
+from ._operations import transfers
+from ._operations.large_transfers import until_kept
+from ._options import Options
+from ._queue import Queue, host_array, make_upload
+from ._resources.allocation import GUARD_BYTE, GUARD_BYTES
+from ._resources.runtime import MAX_QUEUES
+from ._scheduler.scheduler import State
+from ._scheduler.work import Work
+from ._services import dlpack
+from ._services.feeds import FaultFeed
+from ._services.lifecycle import Lifecycle
 from ._signal import Signal, read_count
 from ._values import is_integer
 
@@ -48,13 +55,19 @@ class DeviceStatistics:
     live_bytes: int
 
 
+def _converts_in_pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    """Numbers do, off the loop and with no copy of the whole: that cannot fail halfway."""
+    numbers = all(each.kind in "biuc" or is_floating(each) for each in (array.dtype, dtype))
+    return numbers and array.size * dtype.itemsize > transfers.LARGEST_STAGED
+
+
 @public
 class Device:
     """An open device. Get one from `open_device`."""
 
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle, self._runtime = lifecycle, lifecycle.runtime
-        self._queue = Queue(self, self._runtime.open_lane("default"))
+        self._queue: Queue[Device] = Queue(self, "default")
         self._queues_created = 0
 
     @property
@@ -67,10 +80,10 @@ class Device:
 
     @property
     def lost(self) -> bool:
-        return self._runtime.lost is not None
+        return self._runtime.scheduler.loss is not None
 
     @property
-    def queue(self) -> Queue:
+    def queue(self) -> Queue[Device]:
         """The default queue."""
         return self._queue
 
@@ -81,7 +94,8 @@ class Device:
         words = [self.info.model, *(word for word, holds in states.items() if holds)]
         return f"<asyncrt.Device {self.info.name}: {', '.join(words)}>"
 
-    def create_queue(self, name: str | None = None, *, priority: int = 0) -> Queue:
+    @uninterruptible
+    def create_queue(self, name: str | None = None, *, priority: int = 0) -> Queue[Device]:
         """A higher priority is more urgent."""
         runtime = self._runtime
         runtime.check_usable()
@@ -89,15 +103,15 @@ class Device:
             raise ArgumentError(f"a queue's name is text, not {name!r}", parameter="name")
         if not is_integer(priority):
             raise ArgumentError(f"priority is an int, not {priority!r}", parameter="priority")
-        if len(runtime.lanes) > MAX_QUEUES:
+        if len(runtime.scheduler.lanes) > MAX_QUEUES:
             raise QueueFullError(f"{runtime.name} has {MAX_QUEUES:,} queues, its limit; close some")
         self._queues_created += 1
         name = f"queue-{self._queues_created}" if name is None else name
-        return Queue(self, runtime.open_lane(name, max(-999, min(operator.index(priority), 999))))
+        return Queue(self, name, max(-999, min(operator.index(priority), 999)))
 
     def create_signal(self, value: int = 0) -> Signal:
         self._runtime.check_usable()
-        return Signal(self._runtime.signals.create(read_count(value, "value")))
+        return Signal(self._runtime, self._runtime.signals.create(read_count(value, "value")))
 
     async def compile(
         self,
@@ -109,7 +123,7 @@ class Device:
         options: Iterable[str] = (),
         instantiate: Iterable[str] = (),
         hostcalls: Mapping[str, Callable[..., Any]] | None = None,
-    ) -> Module:
+    ) -> Module[Device]:
         """Compiles CUDA C++, given as text or as a `Path`, and loads it."""
         hostcalls = {} if hostcalls is None else hostcalls
         if not isinstance(hostcalls, Mapping) or not all(
@@ -134,7 +148,7 @@ class Device:
 
     async def load(
         self, image: bytes | str | os.PathLike[str], *, signatures: Mapping[str, str] | None = None
-    ) -> Module:
+    ) -> Module[Device]:
         """Loads PTX, a cubin, a fatbin or a code object, given as bytes or as a path."""
 
         def inspect() -> Image:
@@ -143,19 +157,25 @@ class Device:
 
         return await self._load(inspect, {})
 
-    async def _load(self, make: Callable[[], Image], hostcalls: Mapping[str, Any]) -> Module:
+    async def _load(
+        self, make: Callable[[], Image], hostcalls: Mapping[str, Any]
+    ) -> Module[Device]:
         runtime = self._runtime
-        runtime.check_loop()
+        runtime.pump.check_loop()
         runtime.check_usable()
-        image = await runtime.loop.in_thread(make)
+        try:
+            image = await runtime.loop.in_thread(make)
+        except OSError as error:  # such as a shortage of descriptors
+            message = f"{runtime.name} cannot prepare a module: {error}"
+            raise DriverError(message, code=error.errno) from error
         program = await runtime.loop.to_completion(
-            lambda: runtime.modules.load(image, hostcalls), "asyncrt-load"
+            lambda: self._lifecycle.modules.load(image, hostcalls), "asyncrt-load"
         )
         return Module(self, program)
 
-    async def _allocate(self, shape: ShapeLike, dtype: DTypeLike, memory: Memory) -> Buffer:
+    async def _allocate(self, shape: ShapeLike, dtype: DTypeLike, memory: Memory) -> Buffer[Device]:
         runtime = self._runtime
-        runtime.check_loop()
+        runtime.pump.check_loop()
         runtime.check_usable()
         dtype = plain_dtype(dtype)
         shape = read_shape(shape, dtype.itemsize)
@@ -172,48 +192,47 @@ class Device:
         pool.enrol(allocation)
         if allocation.guarded:
             fills = (commands.fill(guard, GUARD_BYTE, GUARD_BYTES) for guard in allocation.guards())
-            await self._serve(transfers.Commands(b"".join(fills), allocation))
-        return Buffer(self, Span(allocation, 0, allocation.nbytes), shape, dtype)
+            await runtime.serve(transfers.Commands(b"".join(fills), allocation, "fill"))
+        return Buffer(self, allocation.whole, shape, dtype)
 
-    async def _serve(self, work: Work) -> None:
-        """Runs work outside every queue, so that it is behind none of their operations."""
-        self._runtime.check_usable()
-        work.internal = True
-        self._runtime.service.submit(work)
-        await work.wait()
-
-    async def _initialise(self, buffer: Buffer, transfer: Callable[[Span], Work]) -> None:
-        for _ in transfers.until_kept(buffer._span):
-            await self._serve(transfer(buffer._span))
-        if self._runtime.spoils:  # which a recovery meanwhile may have put on it
-            self._runtime.spoilage.overwritten(buffer._span, next_number())
+    async def _initialise(self, buffer: Buffer[Device], transfer: Callable[[], Work]) -> None:
+        for _ in until_kept(self._runtime, buffer._span):
+            await self._runtime.serve(transfer())
+        buffer._span.allocation.contents.spoils = None  # which a recovery meanwhile may have left
 
     async def empty(
         self, shape: ShapeLike, dtype: DTypeLike, *, memory: Memory = "device"
-    ) -> Buffer:
+    ) -> Buffer[Device]:
         """Uninitialised, or full of poison on a `checked=True` device."""
         buffer = await self._allocate(shape, dtype, memory)
         if self._runtime.options.checked:
-            await self._initialise(buffer, lambda span: transfers.Fill(span, poison(buffer.dtype)))
+            await self._initialise(
+                buffer, lambda: transfers.Fill(self._runtime, buffer._span, poison(buffer.dtype))
+            )
         return buffer
 
     async def zeros(
         self, shape: ShapeLike, dtype: DTypeLike, *, memory: Memory = "device"
-    ) -> Buffer:
+    ) -> Buffer[Device]:
         buffer = await self._allocate(shape, dtype, memory)
-        await self._initialise(buffer, lambda span: transfers.Fill(span, b"\0"))
+        await self._initialise(buffer, lambda: transfers.Fill(self._runtime, buffer._span, b"\0"))
         return buffer
 
     async def array(
         self, data: ArrayLike, dtype: DTypeLike | None = None, *, memory: Memory = "device"
-    ) -> Buffer:
+    ) -> Buffer[Device]:
         """A copy of host data."""
-        array = host_array(data, "data", None if dtype is None else plain_dtype(dtype))
-        buffer = await self._allocate(array.shape, array.dtype, memory)
-        await self._initialise(buffer, lambda span: transfers.Upload(span, array))
+        wanted = None if dtype is None else plain_dtype(dtype)
+        array = host_array(data, "data", None if hasattr(data, "__array__") else wanted)
+        if wanted is None:
+            wanted = array.dtype
+        elif not _converts_in_pieces(array, wanted):
+            array = host_array(array, "data", wanted)
+        buffer = await self._allocate(array.shape, wanted, memory)
+        await self._initialise(buffer, lambda: make_upload(self._runtime, buffer, array, {}))
         return buffer
 
-    def from_dlpack(self, array: object) -> Buffer:
+    def from_dlpack(self, array: object) -> Buffer[Device]:
         """A view of another library's array, for work ordered after its producer's stream."""
         self._runtime.check_usable()
         if isinstance(array, Buffer) and array._device is self:
@@ -228,30 +247,31 @@ class Device:
 
     def faults(self) -> FaultFeed:
         """Every `KernelError` and `DeviceLostError` from now until the device closes."""
-        self._runtime.check_thread()
-        return self._runtime.ledger.feed()
+        self._runtime.pump.check_thread()
+        return self._lifecycle.feeds.open()
 
     def statistics(self) -> DeviceStatistics:
-        runtime = self._runtime
-        if runtime.forked:
-            runtime.check_thread()
-        sizes = [size for pool in runtime.pools for size in list(pool.counted.values())]
-        counts = runtime.pending, runtime.completed, runtime.failed, runtime.recoveries
+        runtime, scheduler = self._runtime, self._runtime.scheduler
+        if scheduler.state is State.FORKED:
+            raise scheduler.ending_error()
+        sizes = [size for pool in runtime.pools for size in pool.live_sizes()]
+        recoveries = runtime.supervisor.recoveries
+        counts = scheduler.pending, scheduler.completed, scheduler.failed, recoveries
         return DeviceStatistics(*counts, len(sizes), sum(sizes))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes what has ended so far as a JSON trace for Perfetto or Chrome."""
-        self._runtime.check_thread()
-        if self._runtime.profiler is None:
+        self._runtime.pump.check_thread()
+        if self._lifecycle.profiler is None:
             raise ArgumentError("save_trace() needs a device opened with profile=True")
         if not isinstance(path, str | bytes | os.PathLike):  # `open` would close a descriptor
             raise ArgumentError(f"save_trace() takes a path, not {path!r}", parameter="path")
-        self._runtime.profiler.save(path)
+        self._lifecycle.profiler.save(path)
 
     async def synchronize(self) -> None:
         """Waits for all queues' work so far, then raises the first unreceived failure."""
-        await self._runtime.drain(list(self._runtime.lanes.values()))
-        if (error := self._runtime.ledger.take_unreceived()) is not None:
+        await self._runtime.pump.drain(self._runtime.scheduler.lanes.values())
+        if (error := self._runtime.scheduler.ledger.take_unreceived()) is not None:
             raise error
 
     async def aclose(self) -> None:
@@ -267,9 +287,9 @@ class Device:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._runtime.forked:
+        if self._runtime.scheduler.state is State.FORKED:
             return
-        self._runtime.check_loop()
+        self._runtime.pump.check_loop()
         try:
             if error is None and not self._runtime.closed:
                 await self.synchronize()
@@ -278,3 +298,13 @@ class Device:
             raise
         finally:
             await self._lifecycle.close(error)
+
+
+async def open_with(
+    options: Options, make_lifecycle: Callable[[Options, Loop], Lifecycle] | None
+) -> Device:
+    loop = current_loop()
+    await loop.checkpoint()
+    lifecycle = (make_lifecycle or Lifecycle)(options, loop)
+    await lifecycle.open()
+    return Device(lifecycle)

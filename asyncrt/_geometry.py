@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn, SupportsIndex
 
 from ._engine.hosting import EngineDiedError
 from ._errors import DriverError, LaunchConfigError
-from ._runtime.modules import Function
+from ._resources.programs import Function
 from ._values import is_integer, read_sides
 
 Extent = SupportsIndex | Sequence[SupportsIndex] | None
@@ -34,11 +34,11 @@ def default_block(function: Function) -> int:
 
 
 def max_grid(function: Function, block: tuple[int, ...]) -> tuple[int, ...]:
-    info = function.module.runtime.info
-    if info.backend != "rocm":
-        return info.max_grid
-    # An AQL packet counts work-items, in 32 bits.
-    return tuple(min(n, (2**32 - 1) // side) for n, side in zip(info.max_grid, block, strict=True))
+    runtime = function.module.runtime
+    blocks, threads = runtime.info.max_grid, runtime.capabilities.max_threads_per_axis
+    if threads is None:
+        return blocks
+    return tuple(min(n, threads // side) for n, side in zip(blocks, block, strict=True))
 
 
 def _refuse(function: Function, problem: str, value: object, limit: object = None) -> NoReturn:
@@ -110,7 +110,7 @@ def _check_shared(function: Function, dynamic: int) -> int:
 def check_cooperative(function: Function, geometry: Geometry) -> None:
     """All of a cooperative launch's blocks must fit on the device at once."""
     runtime, shape = function.module.runtime, (math.prod(geometry.block), geometry.shared_bytes)
-    if shape not in function.residency and runtime.supervisor.engine and not runtime.paused:
+    if shape not in function.residency and runtime.supervisor.engine:
         # The one request made from the loop: it is quick, and asked once for each shape. If the
         # engine is down, the driver refuses an oversized launch later instead.
         with contextlib.suppress(EngineDiedError, DriverError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from numpy.typing import DTypeLike
 
@@ -13,11 +12,8 @@ from ._arguments import make_plan
 from ._buffer import Buffer
 from ._dtypes import plain_dtype
 from ._errors import ArgumentError, KernelError, public, refuse_pickling
-from ._runtime.modules import Function, Program
-from ._runtime.work import Span
-
-if TYPE_CHECKING:
-    from ._device import Device
+from ._part import AnyDevice, Part
+from ._resources.programs import Function, Program, Variable
 
 
 @public
@@ -69,11 +65,11 @@ def _missing(what: str, name: object, names: Iterable[str]) -> KeyError:
 
 
 @public
-class Module:
+class Module(Part[AnyDevice]):
     """Compiled code, loaded on one device. The device lets it go when nothing refers to it."""
 
-    def __init__(self, device: Device, program: Program) -> None:
-        self._device, self._program = device, program
+    def __init__(self, device: AnyDevice, program: Program) -> None:
+        self._device, self._runtime, self._program = device, program.runtime, program
         limits = dict(zip(program.loading.kernels, program.limits, strict=True))
         self._kernels = {
             info.name: Kernel(Function(program, info, limits[info.symbol]))
@@ -92,29 +88,29 @@ class Module:
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)
 
-    def variable(self, name: str, dtype: DTypeLike) -> Buffer:
+    def variable(self, name: str, dtype: DTypeLike) -> Buffer[AnyDevice]:
         """A buffer over a `__device__` or `__constant__` variable."""
-        self._program.runtime.check_usable()
+        self._runtime.check_usable()
         names = [variable.name for variable in self._program.image.variables]
         if not isinstance(name, str) or name not in names:
             raise _missing("variable", name, names)
-        variable, dtype = self._program.variable(names.index(name)), plain_dtype(dtype)
+        variable, dtype = Variable(self._program, names.index(name)), plain_dtype(dtype)
         count, rest = divmod(variable.nbytes, dtype.itemsize)
         if rest:
             message = f"{name} has {variable.nbytes} bytes, which is no whole number of {dtype}"
             raise ArgumentError(message, parameter="dtype")
-        return Buffer(self._device, Span(variable, 0, variable.nbytes), (count,), dtype)
+        return Buffer(self._device, variable.whole, (count,), dtype)
 
     async def reset(self) -> None:
         """Gives the `__device__` variables their initial values, as is needed after a recovery."""
-        runtime = self._program.runtime
-        runtime.check_loop()
+        runtime = self._runtime
+        runtime.pump.check_loop()
         runtime.check_usable()
         await runtime.loop.to_completion(
-            lambda: runtime.modules.reset(self._program), "asyncrt-reset"
+            lambda: self._device._lifecycle.modules.reset(self._program), "asyncrt-reset"
         )
 
     __reduce__ = refuse_pickling
 
     def __repr__(self) -> str:
-        return f"<asyncrt.Module on {self._program.runtime.name}: {', '.join(self._kernels)}>"
+        return f"<asyncrt.Module on {self._runtime.name}: {', '.join(self._kernels)}>"

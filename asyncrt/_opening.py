@@ -1,24 +1,32 @@
-"""`devices` and `open_device`."""
+"""`devices` and `open_device`.
+
+A program's first use of asyncrt is usually here, with its event loop running. So this module is
+quick to import, and has a thread import the rest, which brings NumPy and trio.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import dataclasses
 import os
 import re
+import sys
 from collections.abc import Callable, Generator, Iterable
+from importlib import import_module
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _backends
 from ._backends.protocol import DeviceAbsentError, DeviceInfo
-from ._device import Device
 from ._errors import ArgumentError, DeviceUnavailableError, LaunchConfigError
-from ._loop import Loop, current_loop
-from ._queue import read_timeout
-from ._runtime.lifecycle import Lifecycle
-from ._runtime.runtime import Options
-from ._values import is_integer, items_of, read_flag
+from ._options import Options
+from ._values import is_integer, items_of, read_flag, read_timeout
+
+if TYPE_CHECKING:
+    from ._device import Device
+    from ._loop import Loop
+    from ._services.lifecycle import Lifecycle
 
 
 def devices() -> list[DeviceInfo]:
@@ -36,7 +44,7 @@ class Opener:
     def __init__(self, name: str | None, options: Options) -> None:
         self._name, self._options = name, options
         self._entered = False
-        self._make_lifecycle: Callable[[Options, Loop], Lifecycle] = Lifecycle
+        self._make_lifecycle: Callable[[Options, Loop], Lifecycle] | None = None
 
     def __await__(self) -> Generator[Any, None, Device]:
         return self._open().__await__()
@@ -82,18 +90,30 @@ class Opener:
             raise DeviceUnavailableError(*absence.args) from None
 
     async def _open_one(self, backend: str, ordinal: int) -> Device:
-        isolated = self._options.isolated or backend == "cpu"
+        isolated = self._options.isolated or _backends.capabilities_of(backend).is_host
         if self._options.core_dump and not isolated:
             message = "core_dump= needs isolated=True: the driver ends the process that it dumps"
             raise ArgumentError(message, parameter="core_dump")
         options = dataclasses.replace(
             self._options, backend=backend, ordinal=ordinal, isolated=isolated
         )
-        loop = current_loop()
-        await loop.checkpoint()
-        lifecycle = self._make_lifecycle(options, loop)
-        await lifecycle.open()
-        return Device(lifecycle)
+        try:
+            await _import_the_rest()
+            from ._device import open_with
+
+            return await open_with(options, self._make_lifecycle)
+        except OSError as error:
+            raise DeviceUnavailableError(f"{options.name} cannot be opened: {error}") from error
+
+
+async def _import_the_rest() -> None:
+    name, trio = f"{__package__}._public", sys.modules.get("trio")
+    if hasattr(sys.modules.get(name), "__all__"):
+        return
+    if hasattr(trio, "lowlevel") and sys.modules["trio"].lowlevel.in_trio_task():
+        await sys.modules["trio"].to_thread.run_sync(import_module, name)
+    else:
+        await asyncio.to_thread(import_module, name)
 
 
 def open_device(

@@ -31,9 +31,9 @@ from ._errors import (
 )
 from ._module import Kernel, Module, Parameter
 from ._opening import devices, open_device
-from ._operation import Launch, Operation
-from ._queue import Queue
-from ._runtime.profiling import Timing
+from ._operation import Operation
+from ._queue import Launch, Queue
+from ._services.profiling import Timing
 from ._signal import Signal
 
 __all__ = [

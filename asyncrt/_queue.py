@@ -5,51 +5,57 @@ from __future__ import annotations
 import functools
 import math
 import sys
+import threading
 import weakref
-from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from trio.lowlevel import enable_ki_protection
 
 from ._arguments import as_buffer, pack_arguments
 from ._binding import extension
 from ._buffer import Buffer, span_of_view
 from ._dtypes import convert_scalar
 from ._engine import commands
-from ._engine.control import address_of, ffi, lib
-from ._errors import ArgumentError, ClosedError, LaunchConfigError, public, refuse_pickling
+from ._errors import ArgumentError, ClosedError, public, refuse_pickling
 from ._geometry import Extent, check_cooperative, check_geometry
 from ._module import Kernel
-from ._operation import After, Launch, Operation, read_after
-from ._runtime import transfers
-from ._runtime.lane import Lane
-from ._runtime.launch import KernelWork
-from ._runtime.modules import Function, Program, Variable
-from ._runtime.pool import Allocation
-from ._runtime.runtime import Runtime
-from ._runtime.work import Span, Work, next_number
+from ._operation import After, Operation, read_after
+from ._operations import large_transfers, transfers
+from ._operations.call import Call
+from ._operations.injection import InjectedFault
+from ._operations.launch import KernelWork
+from ._part import AnyDevice, Part
+from ._resources.allocation import Span
+from ._resources.runtime import Runtime
+from ._scheduler.scheduler import State
+from ._scheduler.work import NO_TIMEOUT, Lane, Work
 from ._signal import Signal
-from ._values import is_real, items_of, read_flag
-
-if TYPE_CHECKING:
-    from ._device import Device
+from ._values import items_of, read_flag, read_timeout
 
 _T = TypeVar("_T")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _NONE: Any = ()
-_new = object.__new__
 
 
-def read_timeout(timeout: float | None) -> float | None:
-    """Infinity means none, so that one launch can opt out of its device's default."""
-    if timeout is not None and not (is_real(timeout) and timeout > 0):
-        message = f"timeout must be a number of seconds above 0, not {timeout!r}"
-        raise LaunchConfigError(message, value=timeout, limit=0)
-    return None if timeout is None or timeout > 1e9 else float(timeout)
+@public
+class Launch(Operation[None]):
+    """A kernel's launch."""
+
+    __slots__ = ("_kernel",)
+    _work: KernelWork
+    _kernel: Kernel
+
+    @property
+    def kernel(self) -> Kernel:
+        return self._kernel
+
+    @property
+    def output(self) -> str:
+        """What the kernel has printed."""
+        return self._work.output
 
 
 def host_array(data: ArrayLike, name: str, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
@@ -77,45 +83,58 @@ def _copy(to: Span, source: Span, name: str, result: object = None) -> Work:
     return transfers.Copy(to, source, name, result)
 
 
-def _note_special_memory(work: KernelWork) -> None:
-    used = dict.fromkeys(span.allocation for spans in work.spans() for span in spans)
-    work.relocatable = any(isinstance(each, Variable) for each in used)
-    work.events = [each.ready for each in used if each.ready]
+def _is_reachable(span: Span | None) -> bool:
+    """Whether a `numpy()` view is of a device whose work this thread orders."""
+    owner = span.allocation.scheduler if span and span.size else None
+    return bool(owner and owner.state < State.CLOSED and owner.thread == threading.get_ident())
 
 
-def _express(launch: _Method) -> _Method:
-    """Puts the hot path, bindings/packer/express.c, in front of the method."""
-    packer, await_lane = extension("packer"), address_of(ffi.addressof(lib, "asyncrt_lane_await"))
-    classes = Runtime, Lane, KernelWork, Launch, Kernel, Function, Program, Allocation
-    packer.bind(classes, next_number, deque.append, deque.pop, await_lane)
-    return cast(_Method, functools.update_wrapper(packer.Express(launch), launch))
+def make_upload(
+    runtime: Runtime, to: Buffer, array: NDArray[Any], arrivals: transfers.Arrivals
+) -> Work:
+    """Only a large array may differ from the buffer in its dtype."""
+    if to.nbytes > transfers.LARGEST_STAGED:
+        return large_transfers.LargeUpload(runtime, to._span, array, to.dtype)
+    return transfers.Upload(runtime, to._span, array, arrivals)
+
+
+def _close_soon(runtime: Runtime, lane: Lane) -> None:
+    """From a finalizer. A callback would keep a closed device's memory until it had run."""
+    if not runtime.closed:
+        runtime.loop.call_soon(lambda: runtime.scheduler.close_lane(lane))
+
+
+def _behind_the_launcher(launch: _Method) -> _Method:
+    """bindings/scheduler/launch.c takes an ordinary launch, and calls the method for any other."""
+    launcher = extension("scheduler").Launcher(launch, Kernel, KernelWork, Launch)
+    return cast(_Method, functools.update_wrapper(launcher, launch))
 
 
 @public
-class Queue:
+class Queue(Part[AnyDevice]):
     """Operations that run in order. Get one from `Device.queue` or `Device.create_queue`."""
 
-    def __init__(self, device: Device, lane: Lane) -> None:
-        self._device, self._lane, self._runtime = device, lane, lane.runtime
-        options = lane.runtime.options
-        # For the hot path; None where no launch is ordinary.
-        self._express_lane = None if options.checked or options.profile or options.timeout else lane
+    def __init__(self, device: AnyDevice, name: str, priority: int = 0) -> None:
+        self._device, self._runtime = device, device._runtime
+        self._lane = self._runtime.scheduler.open_lane(name, priority)
+        self._lane.plain = not (self._runtime.options.checked or self._runtime.options.profile)
+        self._arrivals: transfers.Arrivals = {}
         # A queue that is dropped finishes its work, then gives up its place.
-        weakref.finalize(self, lane.close_soon).atexit = False
+        weakref.finalize(self, _close_soon, self._runtime, self._lane).atexit = False
 
     @property
     def name(self) -> str:
         return self._lane.name
 
     @property
-    def device(self) -> Device:
+    def device(self) -> AnyDevice:
         return self._device
 
     __reduce__ = refuse_pickling
 
     def __repr__(self) -> str:
         lane = self._lane
-        state = "closed" if lane.closed or self._runtime.closed else f"{len([*lane])} pending"
+        state = "closed" if lane.closed or self._runtime.closed else f"{lane.length} pending"
         return f"<asyncrt.Queue {lane.name!r} on {self._runtime.name}, {state}>"
 
     def _check(self) -> None:
@@ -124,13 +143,15 @@ class Queue:
             raise ClosedError(f"queue {self.name!r} is closed")
         self._runtime.check_room()
 
-    @enable_ki_protection
     def _submit(self, work: Work, after: After) -> Operation[Any]:
-        self._lane.submit(work, None if after is _NONE else read_after(after, self._runtime))
-        return Operation(work)
+        scheduler = self._runtime.scheduler
+        if after is not _NONE:
+            work.declare(after=read_after(after, scheduler))
+        operation: Operation[Any] = Operation(work)
+        scheduler.submit(self._lane, work)
+        return operation
 
-    @_express
-    @enable_ki_protection
+    @_behind_the_launcher
     def launch(
         self,
         kernel: Kernel,
@@ -149,31 +170,23 @@ class Queue:
 
         `reads` and `writes` name buffers that the kernel reaches through stored pointers.
         """
-        # `_express` has dealt with an ordinary launch for which there was room in the ring.
         self._check()
-        runtime = self._runtime
-        work = self._pack(kernel, args, (grid, block, threads, shared_bytes), cooperative)
-        if timeout is not None or runtime.options.timeout:
-            work.timeout = read_timeout(runtime.options.timeout if timeout is None else timeout)
-        if reads is not _NONE or writes is not _NONE:
-            work.reads, work.writes = self._spans(reads, "reads"), self._spans(writes, "writes")
-        if work.reads or work.writes or not work.plain:
-            _note_special_memory(work)
-        if runtime.options.checked:
-            work.guard()
-        if kernel._injected:
-            work.injected = kernel._injected
-            work.is_step = work.needs_head = True
-        if self._express_lane is None or work.reads or work.writes or work.timeout:
-            work.plain = False
-        earlier = None if after is _NONE else read_after(after, runtime)
-        caller = sys._getframe(1)
+        runtime, shape = self._runtime, (grid, block, threads, shared_bytes)
+        if not isinstance(kernel, Kernel):
+            message = f'launch() takes a kernel, such as module["name"], not {kernel!r}'
+            raise ArgumentError(message, parameter="kernel")
+        cooperative = cooperative is not False and read_flag(cooperative, "cooperative")
+        work, plan = KernelWork(), None if cooperative else kernel._plan
+        if not (plan and plan.prepare(runtime.scheduler, work, args, reads, writes, *shape)):
+            work = self._pack(kernel, args, shape, cooperative, reads, writes)
+        seconds = read_timeout(runtime.options.timeout if timeout is None else timeout)
+        work.timeout, caller = seconds or NO_TIMEOUT, sys._getframe(1)
         work.code, work.instruction = caller.f_code, caller.f_lasti
-        for cell in work.signals:
-            runtime.signals.lend(cell)
-        self._lane.submit(work, earlier)
-        launch = _new(Launch)
-        launch._work, launch._kernel = work, kernel
+        work.declare(after=read_after(after, runtime.scheduler))
+        work.prepare()
+        launch = Launch(work)
+        launch._kernel = kernel
+        runtime.scheduler.submit(self._lane, work)
         return launch
 
     def _pack(
@@ -182,28 +195,25 @@ class Queue:
         args: tuple[object, ...],
         shape: tuple[Extent, Extent, Extent, int],
         cooperative: bool,
+        reads: Buffer | Iterable[Buffer],
+        writes: Buffer | Iterable[Buffer],
     ) -> KernelWork:
-        if not isinstance(kernel, Kernel):
-            message = f'launch() takes a kernel, such as module["name"], not {kernel!r}'
-            raise ArgumentError(message, parameter="kernel")
-        work = KernelWork()
-        function = work.function = kernel._function
-        cooperative = cooperative is not False and read_flag(cooperative, "cooperative")
-        plan = None if cooperative else kernel._plan
-        if plan and (command := plan.pack(self._runtime.token, args, *shape)):
-            work.command, work.held = command, args
-            return work
+        """By the full rules."""
+        function = kernel._function
         if function.module.runtime is not self._runtime:
             function.module.runtime.check_usable()
             message = f"{kernel!r} was compiled for another open device; compile it for this one"
             raise ArgumentError(message, parameter="kernel")
-        packed, work.held = pack_arguments(self._device, function, args)
+        packed, args = pack_arguments(self._device, function, args)
         geometry = check_geometry(function, *shape)
-        work.command, work.plain = b"", False
+        work = InjectedFault(kernel._injected) if kernel._injected else KernelWork()
+        work.function, work.commands = function, b""
         if math.prod(geometry.grid):
             if cooperative:
                 check_cooperative(function, geometry)
-            work.command = commands.launch(function.index, *geometry, cooperative, packed)
+            work.commands = commands.launch(function.index, *geometry, cooperative, packed)
+        spans = [each._span if isinstance(each, Buffer) else None for each in args]
+        work.declare_arguments(spans, self._spans(reads, "reads"), self._spans(writes, "writes"))
         work.signals = [each._cell for each in args if isinstance(each, Signal)]
         return work
 
@@ -216,7 +226,7 @@ class Queue:
     def _pinned(self, array: NDArray[Any]) -> Span | None:
         """The array as memory that the device can reach with no staging, if it is that."""
         span = span_of_view(array) if array.flags.c_contiguous else None
-        return span if span and span.allocation.runtime is self._runtime else None
+        return span if span and span.allocation.scheduler is self._runtime.scheduler else None
 
     def write(self, buffer: Buffer, array: ArrayLike, *, after: After = _NONE) -> Operation[None]:
         """Copies a host array in. Leave the array alone until the operation ends."""
@@ -225,13 +235,10 @@ class Queue:
         _check_alike("write", "array", buffer, array)
         if source := self._pinned(array):
             return self._submit(_copy(buffer._span, source, "write"), after)
-        work = transfers.Upload(buffer._span, array)
-        if (viewed := span_of_view(array)) and viewed.size:
-            work.read_from(viewed, self._runtime)
-        # An earlier read may be on its way into this very array.
-        work.needs_head |= any(
-            np.may_share_memory(array, out) for out in self._lane.arriving.values()
-        )
+        work = make_upload(self._runtime, buffer, array, self._arrivals)
+        if (viewed := span_of_view(array)) and _is_reachable(viewed):
+            work.declare(reads=(viewed,))  # which earlier work may still write, or spoil
+            work.needs_head = True
         return self._submit(work, after)
 
     def read(
@@ -240,20 +247,20 @@ class Queue:
         """Resolves to the contents: `out`, or a new array."""
         self._check()
         buffer = as_buffer(self._device, buffer, "buffer")
+        runtime, arrivals = self._runtime, None
         if out is None:
-            return self._submit(
-                transfers.Download(buffer._span, np.empty(buffer.shape, buffer.dtype)), after
-            )
-        if not (isinstance(out, np.ndarray) and out.flags.c_contiguous and out.flags.writeable):
+            out = np.empty(buffer.shape, buffer.dtype)
+        elif isinstance(out, np.ndarray) and out.flags.c_contiguous and out.flags.writeable:
+            _check_alike("read", "out", buffer, out)
+            if to := self._pinned(out):
+                return self._submit(_copy(to, buffer._span, "read", out), after)
+            arrivals = self._arrivals
+        else:
             message = "read(): out must be a contiguous, writable NumPy array"
             raise ArgumentError(message, parameter="out")
-        _check_alike("read", "out", buffer, out)
-        if to := self._pinned(out):
-            return self._submit(_copy(to, buffer._span, "read", out), after)
-        operation = self._submit(work := transfers.Download(buffer._span, out), after)
-        if not work.done:
-            self._lane.arriving[work] = out
-        return operation
+        if buffer.nbytes > transfers.LARGEST_STAGED:
+            return self._submit(large_transfers.LargeDownload(runtime, buffer._span, out), after)
+        return self._submit(transfers.Download(runtime, buffer._span, out, arrivals), after)
 
     def copy(self, dst: Buffer, src: Buffer, *, after: After = _NONE) -> Operation[None]:
         """Copies between buffers, which may belong to other devices."""
@@ -265,8 +272,9 @@ class Queue:
         if dst._device is src._device is self._device:
             return self._submit(local, after)
         for each in (dst, src):
-            each._device._runtime.check_usable()
-        return self._submit(transfers.CrossCopy(dst._span, src._span), after)
+            each._runtime.check_usable()
+        ends = ((each._runtime, each._span) for each in (dst, src))
+        return self._submit(large_transfers.CrossCopy(self._runtime, *ends), after)
 
     def fill(self, buffer: Buffer, value: object, *, after: After = _NONE) -> Operation[None]:
         """Sets every element to a value, which must fit the dtype."""
@@ -277,7 +285,7 @@ class Queue:
         except ValueError as error:
             message = f"fill(): the buffer holds {buffer.dtype}, but {error}"
             raise ArgumentError(message, parameter="value") from None
-        return self._submit(transfers.Fill(buffer._span, pattern), after)
+        return self._submit(transfers.Fill(self._runtime, buffer._span, pattern), after)
 
     def call(
         self, function: Callable[..., _T | Awaitable[_T]], *args: object, after: After = _NONE
@@ -288,7 +296,8 @@ class Queue:
             message = f"call() takes a function and its arguments, not {function!r}"
             raise ArgumentError(message, parameter="function")
         spans = (each._span if isinstance(each, Buffer) else span_of_view(each) for each in args)
-        return self._submit(transfers.Call(function, args, [*filter(None, spans)]), after)
+        used = tuple(span for span in spans if span and _is_reachable(span))
+        return self._submit(Call(self._runtime, function, args, used), after)
 
     def barrier(self, after: After = _NONE) -> Operation[None]:
         """Resolves when the queue's earlier work has ended and `after` has succeeded."""
@@ -297,8 +306,8 @@ class Queue:
 
     async def synchronize(self) -> None:
         """Waits for all work so far, then raises the first failure that nobody has received."""
-        await self._runtime.drain([self._lane])
-        if (error := self._runtime.ledger.take_unreceived(self._lane)) is not None:
+        await self._runtime.pump.drain([self._lane])
+        if (error := self._runtime.scheduler.ledger.take_unreceived(self._lane.serial)) is not None:
             raise error
 
     async def aclose(self) -> None:
@@ -314,7 +323,8 @@ class Queue:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._runtime.check_thread()
+        runtime, lane = self._runtime, self._lane
+        runtime.pump.check_thread()
         try:
             if error is None:
                 await self.synchronize()
@@ -322,6 +332,12 @@ class Queue:
             error = interruption
             raise
         finally:
-            if error is not None:
-                self._lane.call_off(f"queue {self.name!r}")
-            self._lane.close()
+            if error is not None and not runtime.closed:
+                runtime.scheduler.call_off([lane], f"queue {self.name!r}")
+            runtime.scheduler.close_lane(lane)
+            if lane.has_backlog and runtime.loop.is_current() and type(error) is not GeneratorExit:
+                await runtime.loop.shielded(self._see_backlog_rejected)
+
+    async def _see_backlog_rejected(self) -> None:
+        while self._lane.rejection and self._lane.has_backlog:
+            await self._runtime.loop.pause()

@@ -5,8 +5,11 @@ from __future__ import annotations
 import operator
 
 from ._errors import ArgumentError, public, refuse_pickling
+from ._interrupts import uninterruptible
 from ._operation import Operation
-from ._runtime.signals import Cell
+from ._resources.runtime import Runtime
+from ._resources.signals import Cell
+from ._scheduler.scheduler import State
 from ._values import is_integer
 
 
@@ -24,20 +27,21 @@ class Signal:
     One side advances it at a time. `value`, `set` and `add` work from any thread.
     """
 
-    __slots__ = ("__weakref__", "_cell")
+    __slots__ = ("__weakref__", "_cell", "_runtime")
 
-    def __init__(self, cell: Cell) -> None:
-        self._cell = cell
+    def __init__(self, runtime: Runtime, cell: Cell) -> None:
+        self._runtime, self._cell = runtime, cell
 
     @property
     def value(self) -> int:
-        if self._cell.runtime.forked:
-            self._cell.runtime.check_thread()
+        if self._runtime.scheduler.state is State.FORKED:
+            raise self._runtime.scheduler.ending_error()
         return int(self._cell.shared.value)
 
+    @uninterruptible
     def set(self, n: int) -> None:
         """Raises the value to `n`. It never goes down: a lower `n` is an `ArgumentError`."""
-        signals = self._cell.runtime.signals
+        signals = self._runtime.signals
         with signals.lock:
             if (n := read_count(n, "n")) < (value := self.value):
                 message = f"a signal only grows, and this one is at {value}, past {n}"
@@ -45,19 +49,20 @@ class Signal:
             signals.store(self._cell, n)
         signals.announce(self._cell)
 
+    @uninterruptible
     def add(self, n: int = 1) -> None:
-        signals = self._cell.runtime.signals
+        signals = self._runtime.signals
         with signals.lock:
             signals.store(self._cell, read_count(self.value + read_count(n, "n"), "the sum"))
         signals.announce(self._cell)
 
     def reaches(self, n: int) -> Operation[None]:
         """Succeeds once the value is at least `n`. Await it, or put it in `after=`."""
-        runtime = self._cell.runtime
+        runtime = self._runtime
         runtime.check_usable()
         return Operation(runtime.signals.wait_for(self._cell, read_count(n, "n")))
 
     __reduce__ = refuse_pickling
 
     def __repr__(self) -> str:
-        return f"<asyncrt.Signal at {self._cell.shared.value} on {self._cell.runtime.name}>"
+        return f"<asyncrt.Signal at {self._cell.shared.value} on {self._runtime.name}>"

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping, Set
 from typing import Any
 
-import numpy as np
+from ._errors import ArgumentError, LaunchConfigError
 
-from ._errors import ArgumentError
+
+def _is_numpy(value: object, *kinds: str) -> bool:
+    """Without importing it, which `open_device` leaves to a thread."""
+    return any(isinstance(value, getattr(sys.modules.get("numpy"), kind, ())) for kind in kinds)
 
 
 def is_integer(value: Any) -> bool:
@@ -22,8 +26,8 @@ def is_integer(value: Any) -> bool:
 
 def is_real(value: object) -> bool:
     """NumPy counts a `timedelta64` among its integers."""
-    return isinstance(value, float | np.floating) or (
-        isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64)
+    return isinstance(value, float | int) or (
+        _is_numpy(value, "floating", "integer") and not _is_numpy(value, "timedelta64")
     )
 
 
@@ -53,6 +57,14 @@ def read_sides(given: object) -> tuple[int, ...] | None:
 
 def read_flag(value: object, name: str) -> bool:
     """Not by truth alone, by which "false" is true and an array is neither."""
-    if value is None or isinstance(value, np.bool_) or is_integer(value):
+    if value is None or is_integer(value) or _is_numpy(value, "bool_"):
         return bool(value)
     raise ArgumentError(f"{name} is True or False, not {value!r}", parameter=name)
+
+
+def read_timeout(timeout: float | None) -> float | None:
+    """Infinity means none, so that one launch can opt out of its device's default."""
+    if timeout is not None and not (is_real(timeout) and timeout > 0):
+        message = f"timeout must be a number of seconds above 0, not {timeout!r}"
+        raise LaunchConfigError(message, value=timeout, limit=0)
+    return None if timeout is None or timeout > 1e9 else float(timeout)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ._buffer import Buffer
+from ._device import Device
 from ._dtypes import is_floating, poison
 from ._errors import ArgumentError, KernelError
 from ._harness import quote_output
@@ -88,8 +89,9 @@ async def assert_allclose(
 
 async def _read(buffer: Buffer) -> NDArray[Any]:
     __tracebackhide__ = True
-    await buffer.device.synchronize()
-    return await buffer.device.queue.read(buffer)
+    device: Device = buffer.device
+    await device.synchronize()
+    return await device.queue.read(buffer)
 
 
 def _place(index: Any, buffer: Buffer) -> list[int]:

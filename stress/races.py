@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from asyncrt._runtime.lifecycle import Lifecycle
+from asyncrt._services.lifecycle import Lifecycle
 
 from . import faults, mixed, reopen
 from .common import Trial, main

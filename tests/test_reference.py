@@ -12,8 +12,12 @@ from asyncrt import testing
 from asyncrt.__main__ import _parser
 from asyncrt._compiler import cache, foreign, image, request
 from asyncrt._engine.control import lib
-from asyncrt._runtime import failures, formatting, launch, mail, modules, pool, profiling, records
-from asyncrt._runtime.runtime import MAX_QUEUES
+from asyncrt._messages import formatting, records
+from asyncrt._operations import launch, transcript
+from asyncrt._resources import allocation
+from asyncrt._resources.runtime import MAX_QUEUES
+from asyncrt._scheduler import failures
+from asyncrt._services import modules, profiling
 
 DOCS = Path(__file__).parent.parent / "docs"
 REFERENCE, ERRORS = ((DOCS / name).read_text("utf-8") for name in ("reference.md", "errors.md"))
@@ -103,14 +107,14 @@ def test_the_limits_are_the_real_ones():
         "arguments of one `printf`, `raise` or hostcall": records.ARGUMENT_LIMIT,
         "one such call, with its format and strings": lib.ASYNCRT_MESSAGE_BYTES,
         "a width or precision in a format": formatting.FIELD_LIMIT,
-        "output of one launch": mail.MAX_OUTPUT_BYTES,
+        "output of one launch": transcript.MAX_OUTPUT_BYTES,
         "hostcalls being answered on a device": lib.ASYNCRT_MAILBOXES,
         "a device's heap for `asyncrt::malloc`": modules.HEAP_BYTES,
         "unreceived failures kept": failures.MAX_KEPT,
         "other failures named in a failure's notes": failures._MAX_NOTES,
         "faults waiting in one `faults()`": failures.MAX_KEPT,
         "operations in a trace": profiling.MAX_RECORDS,
-        "each guard of a checked buffer": pool.GUARD_BYTES,
+        "each guard of a checked buffer": allocation.GUARD_BYTES,
         "buffers whose guards one launch checks": launch.MAX_GUARDED,
         "the cache on disk": cache.MAX_DISK_BYTES,
         "the cache in memory": cache.MAX_MEMORY_BYTES,

@@ -7,15 +7,19 @@ import os
 from importlib import import_module
 from typing import cast
 
+from .capabilities import Capabilities
 from .protocol import Compiler, DriverModule, FaultsModule
 
 NAMES = ("cuda", "rocm", "cpu")  # in the order of preference
-_KERNEL_DRIVERS = {"cuda": ("/dev/nvidiactl", "/dev/dxg"), "rocm": ("/dev/kfd",)}
+
+
+def capabilities_of(backend: str) -> Capabilities:
+    return cast(Capabilities, import_module(f"{__name__}.{backend}").CAPABILITIES)
 
 
 def may_be_present(backend: str) -> bool:
     """Whether the back end's kernel driver is there, which is known without starting an engine."""
-    return any(map(os.path.exists, _KERNEL_DRIVERS[backend]))
+    return any(map(os.path.exists, capabilities_of(backend).device_files))
 
 
 def driver_module(backend: str) -> DriverModule:

@@ -1,4 +1,4 @@
-"""The program's end of the control area: see bindings/core/layout.h."""
+"""The program's end of the control area, and Python's only caller of bindings/core/client.c."""
 
 from __future__ import annotations
 
@@ -14,8 +14,11 @@ from .._binding import extension, native
 from .memory import Descriptor, SharedFile, check
 
 ffi, lib = native("core")
-push, hurry = extension("packer").push, extension("packer").hurry
 
+LANES, DEPTH, SIGNALS, FUNCTIONS = (
+    int(each)
+    for each in (lib.ASYNCRT_LANES, lib.ASYNCRT_DEPTH, lib.ASYNCRT_SIGNALS, lib.ASYNCRT_FUNCTIONS)
+)
 _HEADER = struct.Struct("=IHHQ6I")
 _SLOT = lib.ASYNCRT_SLOT_BYTES
 
@@ -44,6 +47,21 @@ def address_of(pointer: Any) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
+def read_messages(data: bytes) -> Iterator[Message]:
+    start = 0
+    while start < len(data):
+        size, kind, lane, sequence, *place = _HEADER.unpack_from(data, start)
+        yield Message(kind, lane, sequence, place, data[start + _HEADER.size : start + size])
+        start += size + -size % _SLOT
+
+
+# The scheduler's lanes are in another extension.
+_scheduler = extension("scheduler")
+_scheduler.bind_core(
+    *(address_of(ffi.addressof(lib, name)) for name in ("asyncrt_lane_await", "asyncrt_lane_drop"))
+)
+
+
 class Control:
     def __init__(self) -> None:
         self.file = SharedFile()
@@ -51,7 +69,7 @@ class Control:
         self.signal_bell, self.exception_bell = Doorbell(), Doorbell()
         self._area = ffi.cast("struct asyncrt_control *", self.mapping.extent.address)
         self.channel = ffi.addressof(self._area.channel)
-        self._lanes = ffi.new("uint32_t[]", lib.ASYNCRT_LANES)
+        self._lanes: dict[int, Any] = {}
         self._inbox = ffi.new_allocator(should_clear_after_alloc=False)(
             "unsigned char[]", lib.ASYNCRT_SLOTS * _SLOT
         )
@@ -60,6 +78,7 @@ class Control:
         )
         if not self.client:
             check(ffi.errno)
+        self.address = address_of(self.client)
 
     def stop_watching(self) -> None:
         """The memory stays mapped for as long as this object lives."""
@@ -90,9 +109,55 @@ class Control:
         if self.client:  # unless it has moved
             lib.asyncrt_client_write_off(self.client)
 
-    def finished_lanes(self) -> list[int]:
-        count = lib.asyncrt_client_finished_lanes(self.client, self._lanes)
-        return list(self._lanes[0:count])
+    def reset(self, thread_per_lane: bool) -> None:
+        """For a new engine. All unfinished work is forgotten."""
+        lib.asyncrt_client_reset(self.client, thread_per_lane)
+        self.set_deadline(0)
+
+    def open_lane(self, index: int, priority: int) -> int:
+        lane = self._lanes[index] = lib.asyncrt_lane_open(self.client, index, priority)
+        return address_of(lane)
+
+    def held_until(self, lane: int, sequence: int) -> int:
+        """A time, up to now, until which the lane's oldest work was kept from running."""
+        return int(lib.asyncrt_lane_in_line_until(self._lanes[lane], sequence))
+
+    def was_taken(self, lane: int, sequence: int) -> bool:
+        return bool(lib.asyncrt_lane_was_taken(self._lanes[lane], sequence))
+
+    def arm_signals(self) -> None:
+        lib.asyncrt_client_arm_signals(self.client)
+
+    def arm_exceptions(self) -> None:
+        lib.asyncrt_client_arm_exceptions(self.client)
+
+    def set_deadline(self, nanoseconds: int) -> None:
+        lib.asyncrt_client_set_deadline(self.client, nanoseconds)
+
+    def forecast(self) -> int:
+        return int(lib.asyncrt_client_forecast(self.client))
+
+    def hurry(self) -> None:
+        lib.asyncrt_client_hurry(self.client)
+
+    def answer(self, mailbox: int, token: int, value: int | None) -> None:
+        """`None` ends the thread that made the hostcall."""
+        if self.client:
+            lib.asyncrt_client_answer(self.client, mailbox, token, value is None, value or 0)
+            self.hurry()
+
+    def set_signal(self, index: int, value: int) -> None:
+        lib.asyncrt_client_set_signal(self.client, index, value)
+
+    def take_signals(self) -> bool:
+        return bool(lib.asyncrt_client_take_signals(self.client))
+
+    def take_refusals(self) -> bool:
+        return bool(lib.asyncrt_client_take_refusals(self.client))
+
+    @property
+    def damaged(self) -> bool:
+        return bool(lib.asyncrt_client_damaged(self.client))
 
     def status(self, lane: int, sequence: int) -> Any:
         return self.channel.statuses[lane][sequence % lib.ASYNCRT_DEPTH]
@@ -105,13 +170,10 @@ class Control:
         code, refusals[slot] = refusals[slot], 0
         return int(code)
 
-    def take_messages(self) -> Iterator[Message]:
+    def take_messages(self) -> dict[int, bytes]:
+        """By lane, for `read_messages`."""
         used = lib.asyncrt_client_take_messages(self.client, self._inbox)
-        data, start = ffi.buffer(self._inbox, used)[:], 0
-        while start < used:
-            size, kind, lane, sequence, *place = _HEADER.unpack_from(data, start)
-            yield Message(kind, lane, sequence, place, data[start + _HEADER.size : start + size])
-            start += size + -size % _SLOT
+        return _scheduler.sort_messages(ffi.buffer(self._inbox, used)) if used else {}
 
     @property
     def fault_is_coming(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import logging
 import os
 import pickle
@@ -88,7 +89,12 @@ class ChildEngine:
             on_failure.pop_all()
         logger.debug("engine %d started", self._process.pid)
         self._reaper = threading.Thread(target=self._reap, name="asyncrt-reaper", daemon=True)
-        self._reaper.start()
+        try:
+            self._reaper.start()
+        except RuntimeError as error:
+            self.kill()
+            self._reap()
+            raise OSError(errno.EAGAIN, str(error)) from error
 
     def _reap(self) -> None:
         """Logs what the engine prints, a line at a time, until it ends."""

@@ -63,7 +63,7 @@ class SharedFile:
         self._size = 0
         self._lock = threading.Lock()
 
-    def map(self, size: int, *, commit: bool) -> Mapping:
+    def map(self, size: int, commit: bool) -> Mapping:
         """With `commit` the pages exist on return, so the system counts them as taken."""
         size = round_up(size, GRANULE)
         with self._lock:

@@ -35,7 +35,8 @@ def receive(connection: socket.socket) -> Any:
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, index: int) -> Descriptor:
-            return descriptors[index]
+            # With no room for one in this process, the message comes without it.
+            return descriptors[index] if descriptors else Descriptor(-1)
 
     with connection.makefile("rb") as stream:
         value = Unpickler(stream).load()

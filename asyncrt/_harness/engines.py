@@ -17,22 +17,25 @@ import os
 import time
 import weakref
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from .._backends.protocol import DeviceInfo
 from .._device import Device
 from .._engine import commands
-from .._engine.control import Control, lib
+from .._engine.control import Control
 from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
 from .._engine.memory import Mapping
 from .._errors import AsyncRTError
 from .._loop import Loop
 from .._opening import open_device
-from .._runtime.lifecycle import Lifecycle
-from .._runtime.pool import Pool, Slab
-from .._runtime.runtime import Options, Runtime
-from .._runtime.supervisor import Supervisor
-from .._runtime.transfers import Commands
+from .._operations.transfers import Commands
+from .._options import Options
+from .._resources.allocation import Slab
+from .._resources.pool import Pool
+from .._resources.runtime import Runtime
+from .._resources.supervisor import Supervisor
+from .._scheduler.scheduler import State
+from .._services.lifecycle import Lifecycle
 
 _MAX_KEPT_BYTES = 96 << 20  # of one pool, so that one large test does not burden all later ones
 
@@ -72,7 +75,7 @@ class WarmEngines:
             # With no poison, a kernel that writes nothing would pass on an earlier test's result.
             slabs = [slab for pool in device._runtime.pools for slab in pool.slabs]
             fills = (commands.fill(slab.address, bytes(4), slab.size // 4) for slab in slabs)
-            await device._serve(Commands(b"".join(fills), None))
+            await device._runtime.serve(Commands(b"".join(fills), None))
         return device
 
     def _make_lifecycle(self, options: Options, loop: Loop) -> Lifecycle:
@@ -83,99 +86,73 @@ class WarmEngines:
         if idle and idle.engine.ending:
             idle.end()
             idle = None
-        return _Tenancy(options, loop, idle, self._idle, kind)
+        return _ReusingLifecycle(options, loop, idle, self._idle, kind)
 
     def close(self) -> None:
         while self._idle:
             self._idle.popitem()[1].end()
 
 
-class _Steward(Supervisor):
-    """Starts with an idle engine if there is one, and keeps track of what the engine holds."""
+class _RecordingSupervisor(Supervisor):
+    """Keeps track of what the engine holds."""
 
-    def __init__(self, runtime: Runtime, idle: _Idle | None) -> None:
-        super().__init__(runtime)
-        self._idle = idle
-        self._module_keys: set[int] = set()
-        self.requests = 0  # that have not been answered
-        self.uncertain = False  # the engine may hold something that nobody has a record of
-
-    def spawn(self) -> LocalEngine | ChildEngine:
-        if self._idle is None:
-            return super().spawn()
-        self.engine = self._idle.engine
-        self._children = [self.engine] if isinstance(self.engine, ChildEngine) else []
-        return self.engine
-
-    async def bring_up(self, engine: LocalEngine | ChildEngine) -> None:
-        runtime, idle, self._idle = self._runtime, self._idle, None
-        if idle is None:
-            await super().bring_up(engine)
-            return
-        runtime.info, self._thread_per_lane = idle.info, idle.thread_per_lane
-        for pool, slabs in zip(runtime.pools, idle.slabs, strict=True):
-            for slab in slabs:
-                pool.add(slab)
-        runtime.control.resume()
-        self.opened, runtime.paused = True, False
+    module_keys: frozenset[int] = frozenset()
+    uncertain = False  # the engine may hold something that nobody has a record of
 
     @contextlib.contextmanager
-    def _counted(self) -> Iterator[None]:
-        self.requests += 1
+    def _recorded(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
             # A refusal changes nothing, but an answer that comes after closing is thrown away.
-            self.uncertain |= self._runtime.closed
+            self.uncertain |= self.scheduler.state >= State.CLOSED
             raise
-        finally:
-            self.requests -= 1
 
     async def request(self, name: str, *args: Any) -> Any:
         if name == "load":
-            self._module_keys.add(args[0].key)
+            self.module_keys |= {args[0].key}
             # CUDA's own heap is small, and nothing but a new process empties it.
-            on_cuda = self._runtime.options.backend == "cuda"
-            self.uncertain |= on_cuda and b"\0malloc\0" in args[0].binary
-        with self._counted():
+            self.uncertain |= self.options.backend == "cuda" and b"\0malloc\0" in args[0].binary
+        with self._recorded():
             return await super().request(name, *args)
 
     async def tell(self, name: str, *args: Any) -> None:
         if name == "unload":
-            self._runtime.check_usable()  # if that raises, `vacate` unloads it
-            self._module_keys.discard(args[0])
-        with self._counted():
+            self.scheduler.check_open()  # if that raises, `_vacate` unloads it
+            self.module_keys -= {args[0]}
+        with self._recorded():
             await super().tell(name, *args)
 
-    async def vacate(self) -> _Idle:
-        """Empties the engine, and takes it away from the runtime, which has closed."""
-        runtime, engine = self._runtime, self.engine
-        assert engine
-        kept = [_reusable_slabs(pool) for pool in runtime.pools]
-        requests: list[tuple[Any, ...]] = [("unload", key) for key in self._module_keys]
-        if isinstance(engine, LocalEngine):  # other libraries' streams may use what was exported
-            requests.append(("finish_foreign_work",))
-        for pool, slabs in zip(runtime.pools, kept, strict=True):
-            for slab in {*pool.slabs} - {*slabs}:
-                if isinstance(slab.backing, Mapping):
-                    requests.append(("unshare", slab.backing.extent))
-                else:
-                    requests.append(("release", slab.address, slab.size))
-        if requests:
-            await runtime.loop.in_thread(lambda: [engine.request(*each) for each in requests])
 
-        for pool, slabs in zip(runtime.pools, kept, strict=True):
-            pool.slabs = [slab for slab in pool.slabs if slab not in slabs]
-        self.engine, self._children = None, []
-        runtime.signals.leave_channel()
-        lib.asyncrt_client_set_deadline(runtime.control.client, 0)
-        empty = [[Slab(slab.address, slab.size, slab.backing) for slab in each] for each in kept]
-        return _Idle(engine, runtime.control.move(), runtime.info, self._thread_per_lane, empty)
+async def _vacate(runtime: Runtime, supervisor: _RecordingSupervisor) -> _Idle:
+    """Empties the engine, and takes it away from the runtime, which has closed."""
+    engine = supervisor.engine
+    assert engine
+    kept = [_reusable_slabs(pool) for pool in runtime.pools]
+    requests: list[tuple[Any, ...]] = [("unload", key) for key in supervisor.module_keys]
+    if isinstance(engine, LocalEngine):  # other libraries' streams may use what was exported
+        requests.append(("finish_foreign_work",))
+    for pool, slabs in zip(runtime.pools, kept, strict=True):
+        for slab in {*pool.slabs} - {*slabs}:
+            if isinstance(slab.backing, Mapping):
+                requests.append(("unshare", slab.backing.extent))
+            else:
+                requests.append(("release", slab.address, slab.size))
+    if requests:
+        await runtime.loop.in_thread(lambda: [engine.request(*each) for each in requests])
+
+    for pool, slabs in zip(runtime.pools, kept, strict=True):
+        pool.slabs = [slab for slab in pool.slabs if slab not in slabs]
+    supervisor.engine, supervisor.children = None, []
+    runtime.signals.leave_channel()
+    runtime.control.set_deadline(0)
+    empty = [[Slab(slab.address, slab.size, slab.backing) for slab in each] for each in kept]
+    return _Idle(engine, runtime.control.move(), runtime.info, supervisor.thread_per_lane, empty)
 
 
 def _reusable_slabs(pool: Pool) -> list[Slab]:
     """A `numpy()` view outlives its device, so it keeps its slab."""
-    lent = {each.block.slab for each in pool.allocations.values() if each.block and each.loans()}
+    lent = {each.block.slab for each in pool.allocations() if each.block and each.loans()}
     kept, room = [], _MAX_KEPT_BYTES
     for slab in sorted({*pool.slabs} - lent, key=lambda slab: slab.size):
         if (room := room - slab.size) >= 0:
@@ -183,40 +160,58 @@ def _reusable_slabs(pool: Pool) -> list[Slab]:
     return kept
 
 
-class _Tenancy(Lifecycle):
+class _ReusingLifecycle(Lifecycle):
+    """Starts with an idle engine if there is one, and leaves its own in `spares` if it can."""
+
+    supervisor_type = _RecordingSupervisor
+
     def __init__(
         self,
         options: Options,
         loop: Loop,
         idle: _Idle | None,
-        shelf: dict[Hashable, _Idle],
+        spares: dict[Hashable, _Idle],
         kind: Hashable,
     ) -> None:
         super().__init__(options, loop, idle.control if idle else None)
-        self.runtime.supervisor = self._steward = _Steward(self.runtime, idle)
-        self._shelf, self._kind = shelf, kind
+        self._supervisor = cast(_RecordingSupervisor, self.runtime.supervisor)
+        self._idle, self._spares, self._kind = idle, spares, kind
+
+    async def _start_engine(self) -> None:
+        supervisor, idle, self._idle = self._supervisor, self._idle, None
+        if idle is None:
+            await super()._start_engine()
+            return
+        supervisor.engine, supervisor.opened = idle.engine, True
+        supervisor.children = [idle.engine] if isinstance(idle.engine, ChildEngine) else []
+        supervisor.info, supervisor.thread_per_lane = idle.info, idle.thread_per_lane
+        for pool, slabs in zip(self.runtime.pools, idle.slabs, strict=True):
+            for slab in slabs:
+                pool.add(slab)
+        self.runtime.control.resume()
 
     def _is_reusable(self) -> bool:
-        runtime, steward, control = self.runtime, self._steward, self.runtime.control
-        if runtime.paused or runtime.lost or steward.requests or steward.uncertain:
+        runtime, supervisor, control = self.runtime, self._supervisor, self.runtime.control
+        if self._closed_from >= State.SUSPENDED or supervisor.requests or supervisor.uncertain:
             return False
-        if steward.engine is None or steward.engine.ending or self._kind in self._shelf:
+        if supervisor.engine is None or supervisor.engine.ending or self._kind in self._spares:
             return False
-        if control.fault() or control.fault_is_coming or lib.asyncrt_client_damaged(control.client):
+        if control.fault() or control.fault_is_coming or control.damaged:
             return False
-        if isinstance(steward.engine, LocalEngine) and runtime.device_pool.exports():
+        if isinstance(supervisor.engine, LocalEngine) and runtime.device_pool.exports():
             return False
-        return not any(lane.flight or lane.step for lane in runtime.lanes.values())
+        return all(lane.is_idle for lane in runtime.scheduler.lanes.values())
 
     async def _stop_engine(self, deadline: float) -> None:
         runtime = self.runtime
         try:
-            while self._steward.requests and time.monotonic() < deadline:
-                await runtime.loop.in_thread(time.sleep, 0.0002)
+            while self._supervisor.requests and time.monotonic() < deadline:
+                await runtime.loop.sleep(0.0002)
+            await runtime.pump.catch_up()
             if self._is_reusable():
-                runtime.mail.deliver()
-                with contextlib.suppress(AsyncRTError, EngineDiedError):
-                    self._shelf[self._kind] = await self._steward.vacate()
+                runtime.scheduler.listen()
+                with contextlib.suppress(AsyncRTError, EngineDiedError, OSError):
+                    self._spares[self._kind] = await _vacate(runtime, self._supervisor)
         finally:
             await super()._stop_engine(deadline)
 

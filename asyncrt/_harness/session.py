@@ -14,8 +14,9 @@ import trio
 from .._backends.protocol import DeviceInfo
 from .._device import Device
 from .._errors import AsyncRTError, ClosedError, DeviceUnavailableError, KernelError, text_of
-from .._runtime import work
-from .._runtime.runtime import Runtime
+from .._loop import pump
+from .._resources.runtime import Runtime
+from .._scheduler.scheduler import State
 from . import quote_output
 from .engines import WarmEngines
 
@@ -24,7 +25,7 @@ _DEFAULTS = {"isolated": True, "checked": True, "timeout": _TIMEOUT}
 _RECOVERY_SECONDS = 30.0
 
 # pytest would print the source of the function that every failed await passes through.
-vars(work)["__tracebackhide__"] = lambda raised: raised.errisinstance(AsyncRTError)
+vars(pump)["__tracebackhide__"] = lambda raised: raised.errisinstance(AsyncRTError)
 
 Test = Callable[..., Awaitable[Any]]
 
@@ -93,28 +94,29 @@ class Trial:
 
 
 async def _pause(runtime: Runtime) -> None:
-    await runtime.loop.in_thread(time.sleep, 0.001)  # real time, even under a mock clock
+    await runtime.loop.sleep(0.001)
 
 
 async def _finish(device: Device) -> None:
     """Synchronizes, but gives up on work that is held back for good."""
     __tracebackhide__ = True
-    runtime = device._runtime
+    runtime, scheduler = device._runtime, device._runtime.scheduler
     patience = runtime.options.timeout or _TIMEOUT
     pending, deadline = 0, 0.0
-    while not runtime.closed and runtime.pending:
+    while not runtime.closed and scheduler.pending:
         # What is on the device has a timeout of its own.
-        busy = runtime.paused or any(lane.flight for lane in runtime.lanes.values())
-        if busy or pending != runtime.pending:
-            pending, deadline = runtime.pending, time.monotonic() + patience
+        lanes = scheduler.lanes.values()
+        busy = scheduler.state is not State.RUNNING or any(lane.in_flight for lane in lanes)
+        if busy or pending != scheduler.pending:
+            pending, deadline = scheduler.pending, time.monotonic() + patience
         elif time.monotonic() > deadline:
+            held = next(lane.first for lane in lanes if lane.first)
             raise ClosedError(
-                f"the test ended, and {patience} s later {next(runtime.unfinished()).describe()} "
+                f"the test ended, and {patience} s later {held.describe()} "
                 "had not; set the signal that it waits for, or cancel() it"
             )
         await _pause(runtime)
-        if not runtime.closed:
-            runtime.collect()
+        scheduler.poll()
     if not runtime.closed:
         await device.synchronize()
         await _await_recovery(runtime)
@@ -123,17 +125,16 @@ async def _finish(device: Device) -> None:
 async def _await_recovery(runtime: Runtime) -> None:
     """The test that broke an engine pays for the next one."""
     deadline = time.monotonic() + _RECOVERY_SECONDS
-    while runtime.paused and runtime.express and time.monotonic() < deadline:
+    while runtime.scheduler.state is State.SUSPENDED and time.monotonic() < deadline:
         await _pause(runtime)
 
 
 async def _explain(error: Exception, runtime: Runtime) -> None:
     """Adds what a reader of the report needs, and a traceback would not show."""
     await _await_recovery(runtime)
-    if runtime.express:
-        runtime.collect()
+    runtime.scheduler.poll()
     errors = [*_family(error)]
-    if (unreceived := runtime.ledger.take_unreceived()) is not None:
+    if (unreceived := runtime.scheduler.ledger.take_unreceived()) is not None:
         lines = [
             f"{type(unreceived).__name__}: {text_of(unreceived, str)}",
             *getattr(unreceived, "__notes__", ()),

@@ -1,4 +1,4 @@
-"""The few things that asyncrt needs of an event loop, on trio and on asyncio."""
+"""What drives the scheduler, and the few things that this needs of trio and of asyncio."""
 
 from __future__ import annotations
 

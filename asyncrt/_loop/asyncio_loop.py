@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any, TypeVar
 
+from .._interrupts import run_uninterrupted
 from .base import Loop, Parked
 
 _T = TypeVar("_T")
@@ -26,7 +27,7 @@ class AsyncioLoop(Loop):
         self._loop = loop
         self._tasks: set[asyncio.Future[None]] = set()  # asyncio holds them only weakly
         # Tasks inside `shielded`, with the cancellation that each has put off.
-        self._deaf: dict[asyncio.Task[Any] | None, BaseException | None] = {}
+        self._shielded: dict[asyncio.Task[Any] | None, BaseException | None] = {}
         self._watched: set[int] = set()
 
     def is_current(self) -> bool:
@@ -42,9 +43,9 @@ class AsyncioLoop(Loop):
             await future
         except asyncio.CancelledError as cancellation:
             parked.pop(future, None)
-            if (task := asyncio.current_task()) not in self._deaf:
+            if (task := asyncio.current_task()) not in self._shielded:
                 raise
-            self._deaf[task] = cancellation
+            self._shielded[task] = cancellation
 
     def wake(self, parked: Parked) -> None:
         for future in parked:
@@ -68,11 +69,13 @@ class AsyncioLoop(Loop):
 
     async def shielded(self, function: Callable[[], Awaitable[_T]]) -> _T:
         task = asyncio.current_task()
-        self._deaf[task] = None
+        if task in self._shielded:
+            return await function()
+        self._shielded[task] = None
         try:
-            result = await function()
+            result = await run_uninterrupted(function)
         finally:
-            cancellation = self._deaf.pop(task)
+            cancellation = self._shielded.pop(task)
         if cancellation:
             raise cancellation
         return result
@@ -87,7 +90,7 @@ class AsyncioLoop(Loop):
             started = True
             if cancelled:
                 task.cancel()
-            await function()
+            await run_uninterrupted(function)  # as trio runs its system tasks
 
         def cancel() -> None:
             # As on trio, the function always starts, so its `finally` clauses always run.
@@ -105,11 +108,11 @@ class AsyncioLoop(Loop):
     def _call_soon(self, function: Callable[[], object]) -> None:
         self._loop.call_soon_threadsafe(function)
 
-    def _is_stray_cancellation(self, error: BaseException) -> bool:
+    def is_stray_cancellation(self, error: BaseException) -> bool:
         if not isinstance(error, asyncio.CancelledError):
             return False
         task = asyncio.current_task()
         return task is not None and not task.cancelling()
 
-    def _pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
+    def pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
         raise interrupt  # which ends the loop, as it does from any task

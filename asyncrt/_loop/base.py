@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextvars import Context
@@ -13,11 +13,22 @@ from typing import Any, TypeVar
 import outcome
 import trio
 
+from .._errors import OutOfMemoryError
+from .._interrupts import uninterruptible
+
 _T = TypeVar("_T")
 Parked = dict[Any, None]  # sleeping tasks, in order, in whatever form their loop keeps them
 Step = Any  # to `await`, or to `yield from` in a generator-based coroutine; no type says both
 
 logger = logging.getLogger("asyncrt")
+
+
+@uninterruptible
+def _start_worker(job: Callable[[], _T], deliver: Callable[[outcome.Outcome[_T]], None]) -> None:
+    try:
+        trio.lowlevel.start_thread_soon(job, deliver, "asyncrt-worker")
+    except RuntimeError as error:
+        raise OutOfMemoryError(f"the process cannot start a thread: {error}") from error
 
 
 class Loop(ABC):
@@ -52,7 +63,7 @@ class Loop(ABC):
 
     @abstractmethod
     async def shielded(self, function: Callable[[], Awaitable[_T]]) -> _T:
-        """Runs the function to its end even if this task is cancelled. It may only `park`."""
+        """Runs the function to its end, through a cancellation or Ctrl-C. It may only `park`."""
 
     @abstractmethod
     def _start(
@@ -63,16 +74,13 @@ class Loop(ABC):
     def _call_soon(self, function: Callable[[], object]) -> None: ...
 
     @abstractmethod
-    def _pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None: ...
+    def pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None: ...
 
-    def _is_stray_cancellation(self, error: BaseException) -> bool:
+    def is_stray_cancellation(self, error: BaseException) -> bool:
         """Whether it is a cancellation of something other than the current task."""
         return False
 
-    def ends_the_task(self, error: BaseException) -> bool:
-        """Any other exception of a user's function is only that function's failure."""
-        return _has(error, (self.cancelled, KeyboardInterrupt, GeneratorExit))
-
+    @uninterruptible
     def spawn(
         self, function: Callable[[], Awaitable[None]], name: str, context: Context | None = None
     ) -> Callable[[], object]:
@@ -100,9 +108,21 @@ class Loop(ABC):
             results.append(result)
             self.call_soon(finished.set)
 
-        trio.lowlevel.start_thread_soon(lambda: function(*args), deliver, "asyncrt-worker")
+        _start_worker(lambda: function(*args), deliver)
         await finished.wait()
         return results.pop().unwrap()
+
+    async def sleep(self, seconds: float) -> None:
+        """Real ones, even under a mock clock. Fewer if the process is short of threads."""
+        try:
+            await self.in_thread(time.sleep, seconds)
+        except OutOfMemoryError:
+            await self.pause()
+
+    async def pause(self) -> None:
+        """Lets other tasks run. Unlike a checkpoint, it is allowed within `shielded`."""
+        self.call_soon((resumed := Event(self)).set)
+        await resumed.wait()
 
     async def to_completion(self, function: Callable[[], Awaitable[_T]], name: str) -> _T:
         """If the caller is cancelled the function carries on, so its books always balance."""
@@ -123,34 +143,6 @@ class Loop(ABC):
             raise RuntimeError("the event loop is shutting down")
         return results.pop().unwrap()
 
-    async def run_handler(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-        """Calls a user's plain or async function from one of our tasks."""
-        try:
-            return await _interruptibly(function, args)
-        except BaseException as error:
-            if _has(error, KeyboardInterrupt):
-                bare = error if isinstance(error, KeyboardInterrupt) else KeyboardInterrupt()
-                self._pass_on_interrupt(bare)
-                raise RuntimeError("the function was interrupted") from error
-            if _has(error, SystemExit):
-                raise RuntimeError("the function tried to exit the program") from error
-            if self._is_stray_cancellation(error):
-                raise RuntimeError("the function awaited something that was cancelled") from error
-            raise
-
-
-def _has(
-    error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]
-) -> bool:
-    """By itself or in a group, as it comes out of a nursery."""
-    return BaseExceptionGroup("", [error]).subgroup(kinds) is not None
-
-
-@trio.lowlevel.disable_ki_protection  # which trio's system tasks have by default
-async def _interruptibly(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    result = function(*args)
-    return await result if inspect.isawaitable(result) else result
-
 
 class Event:
     def __init__(self, loop: Loop) -> None:
@@ -158,6 +150,7 @@ class Event:
         self._loop = loop
         self._parked: Parked = {}
 
+    @uninterruptible
     def set(self) -> None:
         self.is_set = True
         self._loop.wake(self._parked)

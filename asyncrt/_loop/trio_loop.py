@@ -69,6 +69,7 @@ class TrioLoop(Loop):
     def forget(self, descriptor: int) -> None:
         trio.lowlevel.notify_closing(descriptor)
 
+    @trio.lowlevel.enable_ki_protection
     async def shielded(self, function: Callable[[], Awaitable[_T]]) -> _T:
         with trio.CancelScope(shield=True):
             result = await function()
@@ -89,6 +90,6 @@ class TrioLoop(Loop):
     def _call_soon(self, function: Callable[[], object]) -> None:
         self._token.run_sync_soon(function)
 
-    def _pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
+    def pass_on_interrupt(self, interrupt: KeyboardInterrupt) -> None:
         # A system task must not raise. Here trio defers the signal, and gives it to the main task.
         signal.raise_signal(signal.SIGINT)

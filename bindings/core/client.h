@@ -10,6 +10,9 @@
 #define CANARY 0x9e3779b97f4a7c15ull
 /* How long before a wait's forecast end the loop is woken: about what waking it takes. */
 #define NOTICE (250 * MICROSECONDS)
+/* For this long after work was held behind other work, the watcher looks at least that often. */
+#define VIGIL (2 * MILLISECONDS)
+#define VIGIL_POLL (100 * MICROSECONDS)
 
 struct asyncrt_lane {
     struct asyncrt_client *client;
@@ -39,6 +42,7 @@ struct asyncrt_client {
     uint32_t signals_armed, exceptions_armed;
     uint32_t lane_count, refusal_count;
     uint64_t deadline, hurried_at, signal_epoch, consumed;
+    uint64_t expected_at, vigil_until; /* the loop writes the first, and the watcher the second */
     uint64_t forecast; /* the latest `due` that the watcher has announced */
     uint16_t taken[ASYNCRT_SLOTS]; /* slots of a message taken from beyond an unfinished one */
     struct asyncrt_lane lanes[ASYNCRT_LANES];
@@ -76,6 +80,21 @@ static inline void asyncrt_lane_hurry(struct asyncrt_lane *lane) {
     STORE(lane->hurried, 1); /* the watcher must see this when the knock wakes it */
     if (!lane->waiting_since) asyncrt_begin_wait(lane, asyncrt_now());
     asyncrt_hurry_watcher(lane->client);
+}
+
+/* The same, because other work is held behind the lane's. A knock is a system call, which costs
+ * several launches, so a watcher that is about to look is spared it. Returns whether it was. */
+static inline bool asyncrt_lane_expect(struct asyncrt_lane *lane) {
+    if (lane->submitted == lane->retired || LOAD(lane->hurried)) return false;
+    uint64_t now = asyncrt_now();
+    STORE(lane->client->expected_at, now);
+    if (now + VIGIL_POLL > LOAD(lane->client->vigil_until)) {
+        asyncrt_lane_hurry(lane);
+        return false;
+    }
+    STORE(lane->hurried, 1);
+    if (!lane->waiting_since) asyncrt_begin_wait(lane, now);
+    return true;
 }
 
 /* Returns the operation's sequence number, or 0 if the lane has no room for it now. */

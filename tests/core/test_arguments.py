@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import asyncrt
+from asyncrt._operations.launch import KernelWork
 
 SOURCE = """
 #include <cuda_bf16.h>
@@ -134,13 +135,16 @@ async def test_the_plan_in_c_accepts_only_what_python_does_and_packs_the_same_by
     )
     def compare(place, value, shape):
         arguments = (*usual[:place], value, *usual[place + 1 :])
-        if packed := kernel._plan.pack(device._runtime.token, arguments, *shape):
-            plan, kernel._plan = kernel._plan, None
-            try:
-                assert queue._pack(kernel, arguments, shape, False).command == packed
-            finally:
-                kernel._plan = plan
-            accepted.append(packed)
+        reads = [floats[1:]] if place % 2 else ()
+        quick = KernelWork()
+        if kernel._plan.prepare(device._runtime.scheduler, quick, arguments, reads, ints, *shape):
+            full = queue._pack(kernel, arguments, shape, False, reads, ints)
+            assert (full.commands, full.reads, full.writes) == (
+                quick.commands,
+                quick.reads,
+                quick.writes,
+            )
+            accepted.append(quick)
 
     compare()
     assert len(accepted) > 50

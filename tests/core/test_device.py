@@ -136,7 +136,7 @@ async def test_a_module_unloads_once_even_its_kernels_are_unreferenced(device):
     del kernel
     gc.collect()
     await device.compile("__device__ int no_kernels;")
-    while index not in device._runtime.modules._vacant:
+    while index not in device._lifecycle.modules._vacant:
         await anyio.sleep(0.001)
 
 

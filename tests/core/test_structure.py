@@ -1,6 +1,7 @@
 """The layers import downwards only, and importing the package does nothing."""
 
 import ast
+import graphlib
 import importlib.util
 import shutil
 import subprocess
@@ -15,11 +16,17 @@ LAYERS = [
     "_native",
     "_binding",
     "_errors",
+    "_options",
+    "_interrupts",
     "_compiler",
     "_backends",
     "_engine",
+    "_messages",
+    "_scheduler",
     "_loop",
-    "_runtime",
+    "_resources",
+    "_operations",
+    "_services",
 ]
 
 
@@ -47,10 +54,39 @@ def test_layers_import_downwards_only():
     assert [module for module, name in own if "._native" in name] == []
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    """Within a folder too, and in functions and under `TYPE_CHECKING`."""
+
+    def module_of(name):
+        while not (path := PACKAGE.parent / name.replace(".", "/")).with_suffix(".py").exists():
+            name = f"{name}.__init__" if path.is_dir() else name.rpartition(".")[0]
+        return name
+
+    graph = {}
+    for module, name in imports():
+        if name.startswith("asyncrt."):
+            graph.setdefault(module, set()).add(module_of(name))
+    order = list(graphlib.TopologicalSorter(graph).static_order())
+    assert order.index("asyncrt._scheduler.work") < order.index("asyncrt._scheduler.scheduler")
+
+
+def test_the_scheduler_knows_no_event_loop_and_no_back_end():
+    used = {name for module, name in imports() if module.startswith("asyncrt._scheduler.")}
+    assert "asyncrt._engine.control.Control" in used
+    assert not [name for name in used if name.startswith(("trio", "asyncio", "asyncrt._backends"))]
+
+
+def test_only_the_engine_calls_the_client():
+    callers = [path for path in PACKAGE.rglob("*.py") if "lib.asyncrt_client" in path.read_text()]
+    assert callers == [PACKAGE / "_engine/control.py"]
+
+
 def test_importing_starts_no_thread_and_loads_no_driver():
     program = """
-import threading, asyncrt
-asyncrt.open_device
+import sys, threading, asyncrt
+asyncrt.open_device()
+assert not {"numpy", "trio"} & {*sys.modules}  # they would stall the loop that opens a device
+asyncrt.Device
 assert threading.active_count() == 1
 maps = open("/proc/self/maps").read()
 assert not [name for name in ("libcuda", "libnvrtc", "libhsa-") if name in maps]
@@ -61,7 +97,7 @@ assert not [name for name in ("libcuda", "libnvrtc", "libhsa-") if name in maps]
 
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "asyncrt", ignore=shutil.ignore_patterns("*.so"))
-    command = [sys.executable, "-c", "import asyncrt; asyncrt.open_device"]
+    command = [sys.executable, "-c", "import asyncrt; asyncrt.Device"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "pip install -e ." in done.stderr
 

@@ -59,7 +59,7 @@ def check_mistakes(suite, places, count, runner, *arguments):
         report = outcome.failures[f"test[{kernel}-{place}]"]
         said = "\n".join(line for line in report.splitlines() if line.startswith("E "))
         assert SYMPTOMS[kernel] in said
-        assert "_runtime/" not in report
+        assert "_loop/" not in report
         assert f"kernel {kernel}" in said or f"launch of {kernel}" in said
         assert suite.line_of(f'kernels["{kernel}"]') in said
         assert f"words of {kernel}" in said

@@ -13,7 +13,7 @@ import pytest
 import trio
 
 import asyncrt
-from asyncrt._runtime.lane import Lane
+from asyncrt._scheduler.scheduler import Scheduler
 from stress import processes
 from stress.common import outcome
 from stress.kernels import ONE, load_kernels
@@ -92,13 +92,12 @@ async def test_an_exception_drops_waiting_work_and_cancels_the_rest(open_device)
 async def test_a_kernels_time_to_stop_starts_after_the_backlog_is_dropped(
     open_device, monkeypatch, caplog
 ):
-    def call_off_slowly(lane, what_closed):
-        if lane.flight:
-            time.sleep(1.1)
-        call_off(lane, what_closed)
+    def call_off_slowly(*arguments):
+        time.sleep(1.1)
+        call_off(*arguments)
 
-    call_off = Lane.call_off
-    monkeypatch.setattr(Lane, "call_off", call_off_slowly)
+    call_off = Scheduler.call_off
+    monkeypatch.setattr(Scheduler, "call_off", call_off_slowly)
     with pytest.raises(Mishap):
         async with open_device() as device:
             kernels, x = await load_kernels(device), await device.zeros(1, "i4")

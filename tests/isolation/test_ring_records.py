@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from asyncrt._engine.control import Control, Message, ffi, lib
+from asyncrt._engine.control import Control, Message, ffi, lib, read_messages
 
 HEADER = struct.Struct("=IHHQ6I")
 SLOT, SLOTS, LONGEST = lib.ASYNCRT_SLOT_BYTES, lib.ASYNCRT_SLOTS, lib.ASYNCRT_MESSAGE_BYTES
@@ -22,7 +22,8 @@ class Ring:
         """Fills the slots of a random message. Returns its ticket, and the message."""
         chance, ticket = self.chance, self.channel.reserved
         size = chance.choice([HEADER.size, SLOT, SLOT + 1, LONGEST, chance.randint(40, LONGEST)])
-        kind, lane, sequence, *place = [chance.randrange(1 << 16) for _ in range(9)]
+        kind, sequence, *place = [chance.randrange(1 << 16) for _ in range(8)]
+        lane = chance.randrange(lib.ASYNCRT_LANES, 1 << 16)  # these all stay in the ring's order
         message = Message(kind, lane, sequence, place, chance.randbytes(size - HEADER.size))
         data = HEADER.pack(size, kind, lane, sequence, *place) + message.payload
         start = ticket % SLOTS * SLOT
@@ -38,7 +39,7 @@ class Ring:
         struct.pack_into("=I", self.bytes, ticket % SLOTS * SLOT, size)
 
     def take(self):
-        return list(self.control.take_messages())
+        return [x for data in self.control.take_messages().values() for x in read_messages(data)]
 
     @property
     def damaged(self):

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asyncrt._runtime.formatting import FIELD_LIMIT
-from asyncrt._runtime.messages import decode_assert, decode_hostcall, decode_print, decode_raise
+from asyncrt._messages.formatting import FIELD_LIMIT
+from asyncrt._messages.payloads import decode_assert, decode_hostcall, decode_print, decode_raise
 
 LIBC = ctypes.CDLL(None)
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=400)

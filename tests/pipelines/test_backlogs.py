@@ -16,10 +16,10 @@ class Mishap(Exception):
 
 @contextlib.contextmanager
 def counting_lines(counts):
-    """Adds how many lines of the spoils' bookkeeping ran, which unlike a time is repeatable."""
+    """Adds how many lines of the scheduler ran, which unlike a time is repeatable."""
 
     def trace(frame, event, argument):
-        if not frame.f_globals["__name__"].startswith("asyncrt._runtime.spoil"):
+        if not frame.f_globals["__name__"].startswith("asyncrt._scheduler"):
             return None
         counts[-1] += 1
         return trace

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import asyncrt
-from asyncrt._runtime import profiling
+from asyncrt._services import profiling
 
 from . import perfetto_engine
 from .kit import hold, load_kit, raised, root_cause

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import asyncrt
-from asyncrt._runtime import transfers
+from asyncrt._operations.large_transfers import LargeTransfer
 from stress.common import outcome
 from stress.kernels import ONE, load_kernels
 
@@ -24,7 +24,7 @@ async def recover(device, kernels):
 
 def recover_between_pieces(monkeypatch, device, kernels, turn):
     """Has the device recover once, as the host comes to that copy to or from a staging block."""
-    copy_on_host, turns = transfers._copy_on_host, []
+    copy_on_host, turns = LargeTransfer._copy_on_host, []
 
     async def copy(*arguments):
         turns.append(None)
@@ -32,7 +32,7 @@ def recover_between_pieces(monkeypatch, device, kernels, turn):
             await recover(device, kernels)
         await copy_on_host(*arguments)
 
-    monkeypatch.setattr(transfers, "_copy_on_host", copy)
+    monkeypatch.setattr(LargeTransfer, "_copy_on_host", copy)
 
 
 async def test_device_memory_is_spoiled_until_it_is_written_and_host_memory_is_kept(simulated):

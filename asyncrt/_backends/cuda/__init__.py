@@ -1,1 +1,10 @@
 """NVIDIA GPUs, through the CUDA driver API and NVRTC."""
+
+from ..capabilities import Capabilities
+
+CAPABILITIES = Capabilities(
+    dlpack_type=2,
+    device_files=("/dev/nvidiactl", "/dev/dxg"),
+    shares_streams=True,
+    logs_faults=True,
+)

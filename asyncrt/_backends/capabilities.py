@@ -1,0 +1,15 @@
+"""What a back end can do. Each says so in its `__init__.py`, as `CAPABILITIES`."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Capabilities(NamedTuple):
+    dlpack_type: int  # of its device memory
+    device_files: tuple[str, ...] = ()  # of which one exists if its kernel driver is there
+    # Kernels run on the host's cores, in host memory, and so always in a process of their own.
+    is_host: bool = False
+    shares_streams: bool = False  # its `Driver` has `foreign`, for other libraries' streams
+    logs_faults: bool = False  # its faults.py has `fault_in_log`, for an engine that died of one
+    max_threads_per_axis: int | None = None  # of a whole grid

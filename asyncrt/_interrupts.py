@@ -1,0 +1,53 @@
+"""Puts Ctrl-C off while state is being changed: see bindings/scheduler/interrupts.c."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar, cast
+
+from trio.lowlevel import disable_ki_protection, enable_ki_protection
+
+from ._binding import extension
+
+_T = TypeVar("_T")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_Deferrer = extension("scheduler").Deferrer
+extension("scheduler").note_main_thread(threading.main_thread().ident)
+
+
+def uninterruptible(function: _Function) -> _Function:
+    """Ctrl-C during this plain function is raised once the outermost such function has returned."""
+    deferrer = _Deferrer(enable_ki_protection(function), True)
+    return cast(_Function, functools.update_wrapper(deferrer, function))
+
+
+class _Steps:
+    """Drives a coroutine. Its methods are slots, so that no Python runs outside the deferral."""
+
+    __slots__ = ("__next__", "close", "send", "throw")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], defers: bool) -> None:
+        self.send, self.throw = (_Deferrer(f, defers) for f in (coroutine.send, coroutine.throw))
+        self.__next__, self.close = functools.partial(self.send, None), coroutine.close
+
+    def __await__(self) -> Any:
+        return self
+
+
+@enable_ki_protection
+async def run_uninterrupted(function: Callable[[], Awaitable[_T]]) -> _T:
+    """Ctrl-C is put off until the function next sleeps."""
+
+    async def run() -> _T:
+        return await function()
+
+    return cast(_T, await _Steps(run(), defers=True))
+
+
+@disable_ki_protection
+async def run_interruptibly(coroutine: Coroutine[Any, Any, _T]) -> _T:
+    """For a user's code within `run_uninterrupted`."""
+    return cast(_T, await _Steps(coroutine, defers=False))

@@ -1,0 +1,82 @@
+"""Runs a user's function in one of our tasks, and decides whose problem its exception is."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterator
+from types import FunctionType, TracebackType
+from typing import Any, TypeVar
+
+from .._interrupts import run_interruptibly
+from .base import Loop
+
+_Error = TypeVar("_Error", bound=BaseException)
+
+
+async def run_handler(loop: Loop, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """The function may be plain or async."""
+
+    async def run() -> Any:
+        result = function(*args)
+        return await result if inspect.isawaitable(result) else result
+
+    try:
+        return await run_interruptibly(run())
+    except BaseException as error:
+        if _has(error, KeyboardInterrupt):
+            bare = error if isinstance(error, KeyboardInterrupt) else KeyboardInterrupt()
+            loop.pass_on_interrupt(bare)
+            raise RuntimeError("the function was interrupted") from error
+        if _has(error, SystemExit):
+            raise RuntimeError("the function tried to exit the program") from error
+        if loop.is_stray_cancellation(error):
+            raise RuntimeError("the function awaited something that was cancelled") from error
+        raise
+
+
+def ends_the_task(loop: Loop, error: BaseException) -> bool:
+    """Any other exception of a user's function is only that function's failure."""
+    return _has(error, (loop.cancelled, KeyboardInterrupt, GeneratorExit))
+
+
+def _has(
+    error: BaseException, kinds: type[BaseException] | tuple[type[BaseException], ...]
+) -> bool:
+    """By itself or in a group, as it comes out of a nursery."""
+    return BaseExceptionGroup("", [error]).subgroup(kinds) is not None
+
+
+def _blank() -> Iterator[None]:
+    yield
+
+
+def _lines_only(original: TracebackType | None) -> TracebackType | None:
+    """The same traceback over empty frames.
+
+    Clearing the real frames would leave their closures, and close any that is suspended.
+    """
+    copy = None
+    for frame, line in reversed(list(traceback.walk_tb(original))):
+        code = frame.f_code
+        blank = _blank.__code__.replace(
+            co_filename=code.co_filename,
+            co_name=code.co_name,
+            co_qualname=code.co_qualname,
+            co_firstlineno=code.co_firstlineno,
+        )
+        copy = TracebackType(copy, FunctionType(blank, {})().gi_frame, -1, line or 0)
+    return copy
+
+
+def shed_frames(error: _Error) -> _Error:
+    """Keeps the lines of a traceback, but not its variables, which may be buffers."""
+    waiting: list[BaseException | None] = [error]
+    seen = set()
+    while waiting:
+        if (each := waiting.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            each.with_traceback(_lines_only(each.__traceback__))  # a frozen dataclass allows this
+            waiting += each.__cause__, each.__context__
+            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return error

@@ -1,0 +1,158 @@
+"""Drives a scheduler from an event loop: the await of an operation, and the signal task."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+import types
+from collections.abc import Callable, Generator, Iterable
+from contextvars import ContextVar
+from typing import Any
+
+import trio
+
+from .._engine.control import Control, Doorbell
+from .._scheduler.scheduler import Scheduler, State
+from .._scheduler.work import Lane, Work
+from .base import Loop
+
+# With more than this many operations in flight the device stays busy while a task sleeps, so
+# spinning would gain nothing.
+_SHALLOW = 8
+# While tasks keep going to sleep on operations that keep finishing, the signal task polls between
+# their turns, which spares each batch a trip through the watcher. It stops after this long without.
+# It also polls when the watcher has woken it early, until this long after the wait's forecast end.
+_LINGER_NS = 100_000
+# Likewise while one queue's completions keep starting another's work, for the device idles until
+# the host has passed each on. With 0.7 ms stages, sleeping cost a pipeline a tenth of its speed.
+_RELAY_NS = 1_000_000
+_FORKED = State.FORKED
+
+# Raises if the current task must not sleep until that work has ended.
+check_deadlock: ContextVar[Callable[[Work], None] | None] = ContextVar("asyncrt", default=None)
+
+
+class Pump:
+    def __init__(self, loop: Loop, scheduler: Scheduler, control: Control, is_host: bool) -> None:
+        """With `is_host`, kernels need the core that polling would take."""
+        self.loop, self._scheduler, self._control = loop, scheduler, control
+        self.wake = loop.wake
+        self._may_linger = len(os.sched_getaffinity(0)) > 2
+        self._relay_ns = 0 if is_host else _RELAY_NS
+        self._sleepers_came = False
+        scheduler.pump = self
+
+    def check_thread(self) -> None:
+        scheduler = self._scheduler
+        if scheduler.state is _FORKED:
+            raise scheduler.ending_error()
+        if threading.get_ident() != scheduler.thread:
+            raise RuntimeError(
+                f"{scheduler.name} belongs to the thread whose event loop opened it; reach it "
+                "through trio.from_thread or asyncio.run_coroutine_threadsafe"
+            )
+
+    def check_loop(self, has_ended: bool = True) -> None:
+        """Before waiting for anything. One thread can run several loops in turn."""
+        self.check_thread()
+        if not (self.loop.is_current() or (has_ended and self._scheduler.state is State.CLOSED)):
+            raise RuntimeError(f"{self._scheduler.name} belongs to the event loop that opened it")
+
+    @trio.lowlevel.enable_ki_protection
+    @types.coroutine
+    def wait(self, work: Work) -> Generator[Any, Any, Any]:
+        """A generator, so that `Operation.__await__` can be one too. Through the wrapper that
+        a coroutine would need there, every await would end by raising StopIteration."""
+        loop = self.loop
+        if not loop.is_current() or self._scheduler.state is _FORKED:
+            self.check_loop(work.done)
+        work.awaiting += 1
+        try:
+            if work.done:
+                yield from loop.checkpoint()
+            elif work.sequence and work.lane.in_flight <= _SHALLOW:  # type: ignore[union-attr]
+                # The checkpoint comes first, so that its cost hides behind the device's latency.
+                yield loop.turn
+                if loop.check_cancelled:
+                    try:  # noqa: SIM105, since a context manager would be a tenth of the await
+                        yield from loop.check_cancelled()
+                    except AssertionError:
+                        pass  # trio's answer if another task shields this one as it looks
+                work.spin()
+            while not work.done:
+                yield from loop.park_unprotected(self._enlist(work))
+        finally:
+            work.awaiting -= 1
+        if work.failure is not None:
+            raise self._scheduler.receive(work)
+        return work.result
+
+    def _enlist(self, work: Work) -> dict[Any, None]:
+        if check := check_deadlock.get():
+            check(work)
+        if work.waiters is None:
+            work.waiters = {}
+        work.hurry()
+        self._sleepers_came = True
+        return work.waiters
+
+    async def outlast(self, work: Work) -> None:
+        """Sleeps until the work has ended, and does not receive its failure."""
+        while not work.done:
+            await self.loop.park(self._enlist(work))
+
+    async def drain(self, lanes: Iterable[Lane]) -> None:
+        """Waits for all work so far."""
+        self.check_loop()
+        ends = [(lane, lane.last) for lane in lanes if lane.last]
+        await self.loop.checkpoint()
+        if self._scheduler.state <= State.SUSPENDED:
+            self._scheduler.poll()
+        for lane, last in ends:
+            await self.outlast(last)
+            while lane.first and lane.first.number <= last.number:  # it ended out of turn
+                earlier = lane.last
+                while earlier and earlier.number > last.number:
+                    earlier = earlier.preceding
+                await self.outlast(earlier or lane.first)
+
+    def poll(self) -> bool:
+        """With a whole slice of the agenda."""
+        self._scheduler.behind = False
+        return self._scheduler.poll()
+
+    async def catch_up(self) -> None:
+        """Until the agenda is empty. It does not need the signal task."""
+        self.poll()
+        while self._scheduler.has_agenda:
+            await self.loop.pause()
+            self.poll()
+
+    async def await_bell(self, bell: Doorbell, arm: Callable[[], None]) -> bool:
+        """False once the device is closing."""
+        if self._scheduler.state < State.CLOSED:
+            arm()
+            with contextlib.suppress(trio.ClosedResourceError):
+                await self.loop.wait_readable(bell.number)
+        if self._scheduler.state < State.CLOSED:
+            bell.clear()
+        return self._scheduler.state < State.CLOSED
+
+    async def serve_signals(self, on_signal: Callable[[], None]) -> None:
+        """The signal task. `on_signal` follows any change that a kernel made to a `Signal`."""
+        scheduler, control = self._scheduler, self._control
+        while await self.await_bell(control.signal_bell, control.arm_signals):
+            linger_until = control.forecast() * self._may_linger + _LINGER_NS
+            while scheduler.state < State.CLOSED:
+                if control.take_signals():
+                    on_signal()
+                progress, now = self.poll(), time.monotonic_ns()
+                if progress and self._may_linger:
+                    linger = self._relay_ns * scheduler.relayed or _LINGER_NS * self._sleepers_came
+                    linger_until = max(linger_until, now + linger)
+                    self._sleepers_came = scheduler.relayed = False
+                if not scheduler.behind and (now >= linger_until or not scheduler.pending):
+                    break
+                await self.loop.checkpoint()

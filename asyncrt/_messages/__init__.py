@@ -1,0 +1,1 @@
+"""Decodes what running kernels send. It knows nothing of devices."""

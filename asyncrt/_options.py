@@ -1,0 +1,23 @@
+"""What a device was opened with."""
+
+from __future__ import annotations
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    backend: str
+    ordinal: int
+    isolated: bool
+    checked: bool
+    profile: bool
+    timeout: float | None
+    echo: bool
+    core_dump: str | None
+    cores: frozenset[int]
+    max_pending: int
+
+    @property
+    def name(self) -> str:
+        return "cpu" if self.backend == "cpu" else f"{self.backend}:{self.ordinal}"

@@ -1,0 +1,1 @@
+"""What operations work with: an engine, memory, loaded code and signals."""

@@ -1,0 +1,136 @@
+"""Memory that buffers view, and the spans of it that work uses."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._engine import memory
+from .._engine.memory import Descriptor, Mapping
+from .._interrupts import uninterruptible
+from .._scheduler import native
+from .._scheduler.scheduler import Scheduler
+
+GUARD_BYTES = 256
+GUARD_BYTE = b"\xa5"
+
+
+class Slab:
+    def __init__(self, address: int, size: int, backing: Mapping | Descriptor | None) -> None:
+        self.address, self.size = address, size
+        self.backing = backing  # what keeps its contents alive when an engine dies
+        self.dedicated = False
+        self.blocks_out = 0
+        self.used_at = 0.0  # when a block was last handed out or returned
+
+
+class Block(NamedTuple):
+    slab: Slab
+    address: int
+    size: int
+
+
+class Allocation(native.Allocation):
+    """A pool's block, a module's variable or another library's array.
+
+    Whatever uses it holds a reference to it: buffers, exports and unfinished operations. So when
+    the last reference goes, the block is safe to hand out again, on any queue.
+    """
+
+    block: Block | None = None
+    give_back: Callable[[Block, bool], None] | None = None  # to its pool
+    label = "buffer"
+    itemsize = 1
+    on_host = False  # the user asked for memory="host"
+    guarded = False
+    last_launch: tuple[str, str] | None = None  # if guarded: a launch that wrote, and its output
+    freed = False
+    relocatable = False  # a recovery changes its address
+    keeps: Any = None  # what the memory belongs to, if not to a pool
+    mirror: Allocation | None = None  # of a constant: a copy on the host, for when it is reloaded
+    ready: Any = None  # of a foreign array: the event that follows its producer's work
+    exported = False  # another library's streams may still use it after it is dropped
+    _loans: weakref.WeakSet[Loan] | None = None
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        address: int,
+        nbytes: int,
+        contents: native.Contents | None = None,
+    ) -> None:
+        super().__init__(address, contents or native.Contents())
+        self.scheduler, self.nbytes = scheduler, nbytes
+
+    @property
+    def whole(self) -> Span:
+        return Span(self, 0, self.nbytes)
+
+    @property
+    def host_visible(self) -> bool:
+        return self.block is not None and isinstance(self.block.slab.backing, Mapping)
+
+    @property
+    def dies_with_engine(self) -> bool:
+        return self.block is not None and self.block.slab.backing is None
+
+    def view(self) -> memoryview:
+        return memory.view(self.address, self.nbytes)
+
+    def guards(self) -> tuple[int, int]:
+        return self.address - GUARD_BYTES, self.address + self.nbytes
+
+    def loans(self) -> list[Loan]:
+        return list(self._loans or ())
+
+    def note_mirrored(self) -> None:
+        """Its `mirror` has been filled."""
+
+    @uninterruptible
+    def release(self) -> None:
+        """From any thread, or a finalizer: the pool does the rest when it is next used."""
+        self.freed, self.owner, self.keeps = True, None, None
+        block, self.block = self.block, None
+        if block and self.give_back:
+            self.contents.spoils = None
+            self.give_back(block, self.exported)
+
+    __del__ = release
+
+
+class Loan:
+    """A use of an allocation by something other than an operation."""
+
+    def __init__(self, allocation: Allocation, user: str) -> None:
+        self.allocation, self.user = allocation, user
+        if allocation._loans is None:
+            allocation._loans = weakref.WeakSet()
+        allocation._loans.add(self)
+
+
+class Span(NamedTuple):
+    """Bytes of an allocation."""
+
+    allocation: Allocation
+    start: int
+    end: int
+
+    @property
+    def address(self) -> int:
+        return self.allocation.address + self.start
+
+    @property
+    def size(self) -> int:
+        return self.end - self.start
+
+    def overlaps(self, other: Span) -> bool:
+        shared = min(self.end, other.end) - max(self.start, other.start)
+        return shared > 0 and self.allocation.contents is other.allocation.contents
+
+    def covers(self, other: Span) -> bool:
+        within = self.start <= other.start and other.end <= self.end
+        return within and self.allocation.contents is other.allocation.contents
+
+    def part(self, offset: int, size: int) -> Span:
+        return Span(self.allocation, self.start + offset, min(self.start + offset + size, self.end))

@@ -1,0 +1,173 @@
+"""Starts engines, and sends them requests that survive an engine's death."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+from .._backends.protocol import DeviceInfo
+from .._engine.control import Control
+from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
+from .._engine.server import Opening
+from .._errors import AsyncRTError, DriverError, OutOfMemoryError
+from .._loop import Loop, Parked
+from .._options import Options
+from .._scheduler.native import next_number
+from .._scheduler.scheduler import Scheduler, State
+
+Engine = LocalEngine | ChildEngine
+
+_ATTEMPTS = 10  # at one request: it may be the request itself that kills the engine
+_SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC, errno.EAGAIN
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Of descriptors, memory, disk, processes or threads, which may pass."""
+    if isinstance(error, DriverError):
+        error = error.__cause__ or error
+    return isinstance(error, MemoryError) or (
+        isinstance(error, OSError) and error.errno in _SHORTAGES
+    )
+
+
+class Supervisor:
+    info: DeviceInfo  # once an engine has opened
+
+    def __init__(self, options: Options, loop: Loop, scheduler: Scheduler, control: Control):
+        self.options, self.loop, self.scheduler, self.control = options, loop, scheduler, control
+        self.engine: Engine | None = None  # the latest, ready or not
+        self.children: list[ChildEngine] = []  # during a recovery there are two
+        self.core_dump: str | None = None  # where the latest would write one
+        self.opened = self.thread_per_lane = False
+        self.recoveries = 0
+        self.demand: BaseException | None = None  # why the engine must end, if not by a fault
+        self.requests: set[int] = set()  # that have not been answered
+        self._parked: Parked = {}
+
+    @property
+    def prospect(self) -> str:
+        """The last line of an error that ends the engine."""
+        if self.options.isolated:
+            return "the device goes on with a new engine"
+        return "the device is lost; one opened with isolated=True survives this"
+
+    def spawn(self) -> Engine:
+        options, control = self.options, self.control
+        if options.core_dump:
+            name = f"asyncrt-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{next_number()}.core"
+            self.core_dump = os.path.join(options.core_dump, name)
+        if options.isolated:
+            inherited = control.file.descriptor.number, control.exception_bell.number
+            self.engine = ChildEngine(inherited, options.cores, control.exception_bell.ring)
+            self.children = [*filter(ChildEngine.is_alive, self.children), self.engine]
+        else:
+            self.engine = LocalEngine()
+        return self.engine
+
+    async def open(self, engine: Engine) -> None:
+        options, control = self.options, self.control
+        opening = Opening(
+            options.backend,
+            options.ordinal,
+            options.isolated,
+            self.core_dump,
+            options.profile,
+            control.mapping.extent,
+            control.file.descriptor.number,
+            control.exception_bell.number,
+        )
+        self.info, self.thread_per_lane = await self.ask(engine, "open", opening)
+        self.opened = True
+
+    async def ask(self, engine: Engine, name: str, *args: object) -> Any:
+        """Of that engine, ready or not."""
+        try:
+            return await self.loop.in_thread(engine.request, name, *args)
+        except OSError as error:
+            message = f"{self.options.name} cannot ask its engine to {name}: {error.strerror}"
+            raise DriverError(message, code=error.errno) from error
+
+    async def reap(self, child: ChildEngine) -> None:
+        """Returns once the process, and with it every kernel that it ran, has ended."""
+        child.kill()
+        while child.is_alive():
+            try:
+                await self.loop.in_thread(child.wait)
+            except OutOfMemoryError:  # of threads
+                await self.loop.pause()
+
+    def end_children(self) -> None:
+        """The same for all, where nothing can be awaited."""
+        for child in self.children:
+            child.kill()
+            child.wait()
+
+    def end_engine(self, cause: BaseException) -> None:
+        """As a fault would."""
+        self.demand = cause
+        self.scheduler.suspend()
+        self.control.exception_bell.ring()
+
+    def announce(self) -> None:
+        """The device is ready again, or never will be."""
+        self.loop.wake(self._parked)
+
+    async def _ready_engine(self, spent: Engine | None = None) -> Engine:
+        self.scheduler.check_open()
+        while self.scheduler.state is State.SUSPENDED or self.engine is spent:
+            await self.loop.park(self._parked)
+            self.scheduler.check_open()
+        assert self.engine
+        return self.engine
+
+    async def request(self, name: str, *args: object) -> Any:
+        """The caller must record the result before it next awaits, for later engines' sake."""
+        scheduler, engine = self.scheduler, None
+        self.requests.add(number := next_number())
+        try:
+            for _ in range(_ATTEMPTS):
+                engine = await self._ready_engine(spent=engine)
+                try:
+                    result = await self.ask(engine, name, *args)
+                except EngineDiedError:
+                    continue
+                except DriverError:
+                    scheduler.check_open()
+                    if self.control.fault() is None and engine is self.engine:
+                        raise
+                    continue  # the driver merely repeated a kernel's fault
+                scheduler.check_open()
+                if engine is self.engine and scheduler.state is not State.SUSPENDED:
+                    return result
+        finally:
+            self.requests.remove(number)
+        raise DriverError(f"the engine of {scheduler.name} died {_ATTEMPTS} times trying to {name}")
+
+    async def tell(self, name: str, *args: object) -> None:
+        """A request to let go of something. A later engine never had it, so is not asked."""
+        engine = self.engine  # one that is coming up may have been given it already
+        self.requests.add(number := next_number())
+        try:
+            while engine is await self._ready_engine():
+                try:
+                    await self.ask(engine, name, *args)
+                    return
+                except EngineDiedError:
+                    return
+                except (DriverError, OutOfMemoryError) as error:
+                    if not is_shortage(error):
+                        raise
+                await self.loop.sleep(0.1)
+        finally:
+            self.requests.remove(number)
+
+    def in_background(self, chore: Callable[[], Awaitable[object]]) -> None:
+        async def run() -> None:
+            with suppress(AsyncRTError):  # the device has gone, and the chore with it
+                await chore()
+
+        self.loop.spawn(run, "asyncrt-chore")

@@ -1,1 +1,0 @@
-"""What happens between the public objects and the engine: order, failure, memory, recovery."""

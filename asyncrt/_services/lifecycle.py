@@ -1,0 +1,242 @@
+"""Opening a device, starting its services, and every way in which it closes."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from .._engine.control import Control
+from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
+from .._errors import DeviceUnavailableError
+from .._loop import Event, Loop
+from .._operations.launch import KernelWork
+from .._operations.transcript import turn_away
+from .._options import Options
+from .._resources.runtime import Runtime
+from .._resources.supervisor import Supervisor
+from .._scheduler.scheduler import State
+from .blame import blame, gather_evidence, running
+from .feeds import Feeds
+from .housekeeping import Housekeeper
+from .modules import Modules
+from .profiling import Profiler
+from .recovery import Recovery
+
+logger = logging.getLogger("asyncrt")
+
+GRACE_SECONDS = 1.0
+
+_open: set[Lifecycle] = set()
+_abandoned: list[object] = []  # devices whose kernels could not be stopped, with all their memory
+
+
+class Lifecycle:
+    supervisor_type = Supervisor
+
+    def __init__(self, options: Options, loop: Loop, control: Control | None = None) -> None:
+        runtime = self.runtime = Runtime(options, loop, control or Control(), self.supervisor_type)
+        self.modules, self.feeds = Modules(runtime), Feeds(loop)
+        self.recovery = Recovery(runtime, self.modules)
+        self.housekeeper = Housekeeper(runtime, self.modules)
+        self.profiler = Profiler(runtime) if options.profile else None
+        runtime.scheduler.ledger.on_fault = self.feeds.publish
+        runtime.scheduler.inbox.on_stray = functools.partial(turn_away, runtime.control)
+        self._cancel_tasks: list[Callable[[], object]] = []
+        self._closed_from = State.CLOSED  # the state in which closing found it
+        self._closed = Event(loop)
+        _open.add(self)
+
+    async def open(self) -> None:
+        runtime = self.runtime
+        try:
+            await self._start_engine()
+            runtime.scheduler.resume()
+            self._cancel_tasks = [
+                runtime.loop.spawn(self._serve_signals, "asyncrt-signals"),
+                runtime.loop.spawn(self._serve_exceptions, "asyncrt-exceptions"),
+            ]
+            await runtime.host_pool.allocate(1)  # so that the first transfer finds staging
+            if self.profiler:
+                await self.profiler.start()
+        except BaseException as error:
+            await self.close()
+            if not isinstance(error, EngineDiedError | OSError):
+                raise
+            child, reason = runtime.supervisor.engine, str(error)
+            if isinstance(child, ChildEngine):
+                reason = "\n  ".join([f"it {child.ending}", *child.last_words[-5:]])
+            message = f"the engine of {runtime.name} cannot start: {reason}"
+            raise DeviceUnavailableError(message) from error
+
+    async def _start_engine(self) -> None:
+        engine = self.runtime.supervisor.spawn()
+        if isinstance(engine, ChildEngine):
+            await self.recovery.bring_up(engine)
+        else:  # to the end even if cancelled: a driver that is still opening cannot be closed
+            await self.runtime.loop.shielded(lambda: self.recovery.bring_up(engine))
+
+    async def _serve_signals(self) -> None:
+        runtime = self.runtime
+        await self._lose_on_a_crash(runtime.pump.serve_signals(runtime.signals.resolve_in_flight))
+
+    async def _serve_exceptions(self) -> None:
+        try:
+            await self._lose_on_a_crash(self.recovery.serve_exceptions())
+        finally:
+            if self.runtime.takes_work:  # the loop is ending, with the device open
+                await self.close()
+
+    async def _lose_on_a_crash(self, task: Awaitable[None]) -> None:
+        try:
+            await task
+        except Exception as error:  # nothing would ever complete again
+            self.recovery.lose(f"of an internal error: {error!r}", error)
+            await self.runtime.pump.catch_up()
+            raise
+
+    async def close(self, reason: BaseException | None = None) -> None:
+        """Stops all work. It needs neither of the two tasks, which the loop may have cancelled."""
+        if not self._closed.is_set and self.runtime.scheduler.state is not State.FORKED:
+            await self.runtime.loop.shielded(lambda: self._shut_down(reason))
+
+    async def _shut_down(self, reason: BaseException | None) -> None:
+        runtime, scheduler, control = self.runtime, self.runtime.scheduler, self.runtime.control
+        if runtime.closed:
+            await self._closed.wait()
+            return
+        with runtime.signals.lock:
+            self._closed_from = scheduler.state
+            scheduler.stop(State.CLOSED)
+        deadline = time.monotonic() + GRACE_SECONDS
+        # The callbacks run last to first, and every one runs even if another fails.
+        async with contextlib.AsyncExitStack() as steps:
+            steps.callback(self._closed.set)
+            steps.callback(_open.discard, self)
+            steps.callback(scheduler.ledger.log_unreceived)
+            steps.callback(self.feeds.end)
+            steps.push_async_callback(self._let_go)
+            steps.push_async_callback(lambda: self._stop_engine(deadline))
+            for cancel in *self._cancel_tasks, self.housekeeper.stop:
+                cancel()
+            runtime.loop.forget(control.signal_bell.number)
+            runtime.loop.forget(control.exception_bell.number)
+            runtime.supervisor.announce()
+            self._call_off_work()
+            deadline = time.monotonic() + GRACE_SECONDS
+            while self._is_running() and time.monotonic() < deadline:
+                await (runtime.loop.pause() if scheduler.behind else runtime.loop.sleep(0.001))
+                scheduler.listen()
+                runtime.pump.poll()
+            self._name_stragglers(reason)
+
+    def _call_off_work(self) -> None:
+        scheduler = self.runtime.scheduler
+        scheduler.poll()
+        scheduler.call_off(list(scheduler.lanes.values()), scheduler.name)
+        self.runtime.signals.fail_waits()
+
+    def _is_running(self) -> bool:
+        runtime, engine = self.runtime, self.runtime.supervisor.engine
+        lanes = runtime.scheduler.lanes.values()
+        ready = engine and self._closed_from < State.SUSPENDED
+        alive = engine and ready and not (engine.ending or runtime.control.fault())
+        return any(lane.step or (alive and not lane.is_idle) for lane in lanes)
+
+    def _name_stragglers(self, reason: BaseException | None) -> None:
+        runtime = self.runtime
+        for lane in runtime.scheduler.lanes.values():
+            work = None if runtime.control.fault() else running(runtime, lane)
+            if isinstance(work, KernelWork) and work.sequence > lane.finished:
+                fate = "stopped" if runtime.options.isolated else "abandoned"
+                message = f"{work.describe()} was still running when {runtime.name} closed: {fate}"
+                logger.warning("%s", message)
+                if isinstance(reason, Exception | KeyboardInterrupt):
+                    reason.add_note(message)
+
+    async def _stop_engine(self, deadline: float) -> None:
+        runtime, supervisor = self.runtime, self.runtime.supervisor
+        runtime.control.halt()
+        try:
+            for child in list(supervisor.children):
+                await supervisor.reap(child)
+            if runtime.control.fault() and not runtime.scheduler.loss:
+                await gather_evidence(runtime)
+                blame(runtime, [], supervisor.core_dump)
+        finally:
+            runtime.scheduler.fail_all()
+            runtime.signals.fail_waits()
+            await runtime.pump.catch_up()
+        if isinstance(supervisor.engine, LocalEngine) and supervisor.opened:
+            await self._close_driver(supervisor.engine, deadline)
+
+    async def _close_driver(self, engine: LocalEngine, deadline: float) -> None:
+        runtime, scheduler = self.runtime, self.runtime.scheduler
+        slabs = [slab for pool in runtime.pools for slab in pool.slabs]
+        if scheduler.abandoned or scheduler.loss:
+            # Freeing would wait for the kernel, or pull memory from under it.
+            _abandoned.append((runtime, scheduler.abandoned, slabs))
+            threading.Thread(target=engine.server.stop, daemon=True).start()
+            return
+        lent = {each.block.slab for each in runtime.device_pool.exports() if each.block}
+        for slab in lent:
+            weakref.finalize(slab, _release_later, engine, slab.address, slab.size).atexit = False
+
+        def close(*must_stay_mapped: object) -> None:
+            engine.close(kept=[(slab.address, slab.size) for slab in lent])
+
+        # Freeing also waits for other libraries' kernels. If they are slow it finishes by itself.
+        closer = threading.Thread(target=close, args=(slabs, runtime.control.mapping), daemon=True)
+        closer.start()
+        await runtime.loop.in_thread(
+            closer.join, max(deadline - time.monotonic(), GRACE_SECONDS / 2)
+        )
+
+    async def _let_go(self) -> None:
+        runtime = self.runtime
+        runtime.scheduler.disconnect()
+        runtime.control.stop_watching()
+        runtime.control.close_descriptors()
+        self.modules.abandon()
+        if self.profiler:
+            self.profiler.stop()
+        memory = [await pool.abandon() for pool in runtime.pools]
+        await runtime.loop.in_thread(memory.clear)
+
+    def at_exit(self) -> None:
+        self.runtime.control.halt()
+        self.runtime.supervisor.end_children()
+        self.runtime.scheduler.ledger.log_unreceived()
+
+    def in_forked_child(self) -> None:
+        self.runtime.scheduler.stop(State.FORKED)
+        self.runtime.signals.lock = threading.RLock()
+        for child in self.runtime.supervisor.children:
+            child.disown()
+
+
+def _release_later(engine: LocalEngine, address: int, size: int) -> None:
+    trio.lowlevel.start_thread_soon(lambda: engine.server.release(address, size), lambda _: None)
+
+
+@atexit.register
+def _at_exit() -> None:
+    while _open:
+        _open.pop().at_exit()
+
+
+def _after_fork() -> None:
+    while _open:
+        _abandoned.append(lifecycle := _open.pop())
+        lifecycle.in_forked_child()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,127 @@
+/* Queue.launch, for an ordinary launch. Binding the keywords of the method in Python alone would
+ * take half a microsecond of the device's latency.
+ *
+ * Launcher(method, Kernel, its work's class, Launch) stands in for `method`. It only ever says yes:
+ * for anything unusual or wrong it calls `method`, and nothing has happened. */
+#include "scheduler.h"
+
+enum { KERNEL_TYPE = 1, WORK_TYPE, LAUNCH_TYPE };
+enum { TIMEOUT = GEOMETRY_COUNT, AFTER_OPTION, READS_OPTION, WRITES_OPTION, OPTION_COUNT };
+enum { NAME_LANE = OPTION_COUNT, NAME_PLAN, NAME_KERNEL, NAME_COUNT };
+
+/* Interned, like the keywords of a call, so that addresses can be compared. */
+static PyObject *names[NAME_COUNT], *zero;
+
+static PyTypeObject *class_of(Wrapper *launcher, int which) {
+    return (PyTypeObject *)PyTuple_GET_ITEM(launcher->settings, which);
+}
+
+static bool read_options(PyObject *keywords, PyObject *const *values, PyObject **options) {
+    for (int i = 0; i < OPTION_COUNT; i++) options[i] = i == SHARED_BYTES ? zero : Py_None;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); i++) {
+        int place = 0;
+        while (place < OPTION_COUNT && PyTuple_GET_ITEM(keywords, i) != names[place]) place++;
+        if (place == OPTION_COUNT) return false;
+        options[place] = values[i];
+    }
+    return true;
+}
+
+static bool takes_launches(Lane *lane) {
+    Scheduler *scheduler = lane->scheduler;
+    return lane->plain && !lane->closed && scheduler->thread == PyThread_get_thread_ident() &&
+           asyncrt_state(scheduler) <= SUSPENDED && scheduler->pending < scheduler->max_pending;
+}
+
+static bool read_timeout(Work *work, PyObject *given, double usual) {
+    work->timeout = usual;
+    if (given == Py_None) return true;
+    int overflow;
+    double seconds = PyFloat_CheckExact(given)  ? PyFloat_AS_DOUBLE(given)
+                     : PyLong_CheckExact(given) ? (double)PyLong_AsLongAndOverflow(given, &overflow)
+                                                : 0;
+    work->timeout = seconds > 1e9 ? NO_TIMEOUT : seconds;
+    return seconds > 0;
+}
+
+static bool read_after(Work *work, Scheduler *scheduler, PyObject *given) {
+    if (given == Py_None) return true;
+    bool several = PyTuple_CheckExact(given) || PyList_CheckExact(given);
+    Py_ssize_t count = several ? Py_SIZE(given) : 1;
+    PyObject **items = several ? PySequence_Fast_ITEMS(given) : &given;
+    if (!asyncrt_reserve_links(work, count)) return false;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (items[i] == Py_None) continue;
+        if (!PyObject_TypeCheck(items[i], &asyncrt_handle_type)) return false;
+        Work *earlier = ((Handle *)items[i])->_work;
+        if (earlier->scheduler != scheduler) return false;
+        asyncrt_add_link(work, AFTER, (PyObject *)earlier);
+    }
+    return true;
+}
+
+static bool prepare(Work *work, Lane *lane, PyObject *const *given, Py_ssize_t count, PyObject **options) {
+    Scheduler *scheduler = lane->scheduler;
+    PyObject *plan = takes_launches(lane) ? PyObject_GetAttr(given[1], names[NAME_PLAN]) : NULL;
+    work->plain = plan && Py_IS_TYPE(plan, &asyncrt_plan_type) &&
+                  read_timeout(work, options[TIMEOUT], scheduler->timeout) &&
+                  asyncrt_plan_launch(plan, scheduler, work, given + 2, count - 2, options,
+                                      options[READS_OPTION], options[WRITES_OPTION]) &&
+                  read_after(work, scheduler, options[AFTER_OPTION]);
+    Py_XDECREF(plan);
+    return work->plain;
+}
+
+/* The rest is done while the device works. */
+static PyObject *finish(Wrapper *launcher, Work *work, PyObject *kernel) {
+    PyFrameObject *caller = PyEval_GetFrame();
+    if (caller) {
+        work->code = (PyObject *)PyFrame_GetCode(caller);
+        work->instruction = PyFrame_GetLasti(caller);
+    }
+    PyObject *launch = asyncrt_new_handle(class_of(launcher, LAUNCH_TYPE), work);
+    if (!launch) return NULL;
+    /* No task retires anything while a long pipeline is being submitted. */
+    Work *earlier = work->blockers && !work->done ? (Work *)work->links[work->link_count - 1].needed : NULL;
+    if (earlier && earlier->lane && work->lane->length > 1) asyncrt_advance_lane(earlier->lane, 0);
+    if (!asyncrt_follow_up(work->scheduler) || PyObject_SetAttr(launch, names[NAME_KERNEL], kernel))
+        Py_CLEAR(launch);
+    return launch;
+}
+
+static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyObject *keywords) {
+    Wrapper *launcher = (Wrapper *)self;
+    Py_ssize_t count = PyVectorcall_NARGS(flags);
+    PyObject *options[OPTION_COUNT], *launch = NULL;
+    if (count >= 2 && keywords && Py_IS_TYPE(given[1], class_of(launcher, KERNEL_TYPE)) &&
+        read_options(keywords, given + count, options)) {
+        /* Allocated before anything is checked, since a collection may run finalizers. */
+        PyTypeObject *type = class_of(launcher, WORK_TYPE);
+        Work *work = (Work *)type->tp_alloc(type, 0);
+        Lane *lane = work ? (Lane *)PyObject_GetAttr(given[0], names[NAME_LANE]) : NULL;
+        if (lane && PyObject_TypeCheck(lane, &asyncrt_lane_type) && prepare(work, lane, given, count, options)) {
+            asyncrt_submit(lane->scheduler, lane, work, NULL);
+            launch = finish(launcher, work, given[1]);
+        }
+        Py_XDECREF(lane);
+        Py_XDECREF(work);
+        if (launch || PyErr_Occurred()) return launch;
+    }
+    return PyObject_Vectorcall(launcher->function, given, flags, keywords);
+}
+
+static PyObject *new_launcher(PyTypeObject *type, PyObject *given, PyObject *keywords) {
+    static const char *const spellings[NAME_COUNT] = {
+        "grid", "block", "threads", "shared_bytes", "timeout", "after", "reads", "writes",
+        "_lane", "_plan", "_kernel"};
+    PyObject *method, *class;
+    if (!PyArg_ParseTuple(given, "OO!O!O!", &method, &PyType_Type, &class, &PyType_Type, &class,
+                          &PyType_Type, &class) ||
+        !(zero = PyLong_FromLong(0)))
+        return NULL;
+    for (int i = 0; i < NAME_COUNT; i++)
+        if (!(names[i] = PyUnicode_InternFromString(spellings[i]))) return NULL;
+    return asyncrt_new_wrapper(type, given, call);
+}
+
+PyTypeObject asyncrt_launcher_type = WRAPPER_TYPE("Launcher", new_launcher);
