@@ -1,5 +1,6 @@
 """Operations of every kind, from tasks that each check their own buffers against a model."""
 
+import contextlib
 import itertools
 import random
 from typing import Any
@@ -11,6 +12,7 @@ import asyncrt
 
 from .common import PATIENCE, Trial, main, outcome, require
 from .kernels import ONE, load_kernels
+from .scenarios import SCENARIOS
 
 TASKS = 8
 SIZE = 16
@@ -133,19 +135,27 @@ STEPS, WEIGHTS = list(_MIX), list(itertools.accumulate(_MIX.values()))
 
 
 async def run(trial: Trial) -> None:
-    async with trial.open_device(echo=False) as device:
+    chance = trial.chance
+    async with trial.open_device(echo=False) as device, contextlib.AsyncExitStack() as stack:
         kernels = await load_kernels(device)
-        actors = [Actor(device, kernels, trial.chance.random()) for _ in range(TASKS)]
+        actors = [Actor(device, kernels, chance.random()) for _ in range(TASKS)]
+        scenarios = [kind(device, kernels, chance.random()) for kind in SCENARIOS]
+        for scenario in scenarios:
+            await stack.enter_async_context(scenario.running())
+        held = device.statistics().pending  # for the whole run
+        buffers = 4 * TASKS + sum(scenario.buffers for scenario in scenarios)
+        everyone = players = [*actors, *scenarios]
         before = ended = 0
         while trial.goes_on(ended - before):
             with anyio.fail_after(PATIENCE):
                 async with anyio.create_task_group() as tasks:
-                    for actor in trial.chance.sample(actors, trial.chance.choice([1, TASKS])):
-                        tasks.start_soon(actor.act, trial)
+                    for player in chance.sample(players, len(players)):
+                        tasks.start_soon(player.act, trial)
             now = device.statistics()
-            require(now.pending == now.recoveries == 0, f"the device is at {now}")
-            require(now.live_buffers <= 4 * TASKS, f"buffers are kept alive: {now}")
+            require((now.pending, now.recoveries) == (held, 0), f"the device is at {now}")
+            require(now.live_buffers <= buffers, f"buffers are kept alive: {now}")
             before, ended = ended, now.completed + now.failed
+            players = chance.choice([everyone, [chance.choice(actors)], [chance.choice(scenarios)]])
 
 
 if __name__ == "__main__":
