@@ -10,17 +10,20 @@ import numpy as np
 
 import asyncrt
 
-SOURCE = """
+SCALE_SOURCE = """
 extern "C" __global__ void scale(float a, float* x, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) x[i] *= a;
 }
+"""
+BUSY_SOURCE = """\
 extern "C" __global__ void busy(unsigned long long ns) {
     unsigned long long start, now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
     do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); while (now - start < ns);
 }
 """
+SOURCE = SCALE_SOURCE + BUSY_SOURCE
 RAISING_SOURCE = """
 extern "C" __global__ void scale(float a, float* x, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -29,6 +32,7 @@ extern "C" __global__ void scale(float a, float* x, int n) {
 }
 """
 N = 32
+BATCH = 100  # launches whose cost is timed together: few enough that no queue fills
 now = time.perf_counter_ns
 
 

@@ -4,11 +4,10 @@ import functools
 
 import numpy as np
 
-from .common import RAISING_SOURCE, N, interleaved, now, open_subjects, timed, timed_blocking
+from .common import BATCH, RAISING_SOURCE, N, interleaved, now, open_subjects, timed, timed_blocking
 from .peers import CudaCore, CuPy, c_loop
 
 COUNT, ROUNDS = 1000, 200  # with a quarter as many, a ratio of p99s moves by a tenth either way
-BATCH = 100  # few enough that no queue fills
 
 
 def awaited(subject, kernel):
