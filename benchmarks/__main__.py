@@ -29,7 +29,11 @@ def make_parser():
     add("--limit", type=positive, default=600, help="seconds for each process (default: 600)")
     add = parser.add_argument_group(", ".join(ON_ANY_DEVICE)).add_argument
     add("--device", default="cuda", help="as for open_device (default: cuda)")
-    add("--isolated", action=argparse.BooleanOptionalAction, help="default: both, on a GPU")
+    add(
+        "--isolated",
+        action=argparse.BooleanOptionalAction,
+        help="default on a GPU: both, of which stalls takes one for each loop",
+    )
     add = parser.add_argument_group("stalls").add_argument
     add("--stalls", nargs="+", choices=GROUPS, default=list(GROUPS), help="default: all")
     add("--mebibytes", type=positive, default=2048, help="of a large buffer (default: 2048)")

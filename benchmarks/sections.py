@@ -3,6 +3,7 @@ that process's figures."""
 
 import argparse
 import importlib
+import itertools
 import json
 import multiprocessing
 import tempfile
@@ -49,10 +50,12 @@ def jobs_of(section, settings):
         isolations = [settings.isolated]
     else:
         isolations = [True] if settings.device == "cpu" else [False, True]
+    pairs = itertools.product(ON_ANY_DEVICE[section], isolations)
+    if section == "stalls" and len(isolations) == 2:  # all four pairs would take minutes
+        pairs = zip(ON_ANY_DEVICE[section], isolations, strict=True)
     return [
         Job(section, loops, argparse.Namespace(**vars(settings) | {"isolated": isolated}))
-        for loops in ON_ANY_DEVICE[section]
-        for isolated in isolations
+        for loops, isolated in pairs
     ]
 
 
