@@ -13,9 +13,10 @@ import numpy as np
 from ._binding import extension
 from ._buffer import Buffer, Pointer
 from ._compiler.image import ParameterInfo
-from ._dtypes import accepted_bits, convert_scalar
+from ._dtypes import convert_scalar
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
+from ._layouts import check_buffer, check_value, explain_size, pointer_bits
 from ._runtime.modules import Function
 from ._signal import Signal
 from ._values import is_integer
@@ -41,7 +42,7 @@ def make_plan(function: Function) -> Any:
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
         if each.kind == "pointer":
-            bits = accepted_bits(each.dtype, each.alignment)
+            bits = pointer_bits(each)
             return native.POINTER, each.offset, each.size, bits, each.alignment, None
         if each.kind != "scalar":
             return native.OTHER, each.offset, each.size, 0, 1, None
@@ -158,7 +159,9 @@ def _pack(device: Device, parameter: ParameterInfo, value: object) -> bytes:
     if not value.flags.c_contiguous:
         raise ValueError("the array is strided; pass np.ascontiguousarray(it)")
     if value.nbytes != parameter.size:
-        raise ValueError(f"it has {parameter.size} bytes and the value has {value.nbytes}")
+        layouts = explain_size(parameter.layout, value)
+        raise ValueError(f"it has {parameter.size} bytes and the value has {value.nbytes}{layouts}")
+    check_value(parameter.layout, value)
     return np.asarray(value).tobytes()
 
 
@@ -171,9 +174,8 @@ def _address(device: Device, parameter: ParameterInfo, value: object) -> int:
         address = operator.index(value.address)
     else:
         buffer = _own_buffer(device, value)
-        if not buffer._element & accepted_bits(parameter.dtype, parameter.alignment):
-            wanted = "uint8" if parameter.dtype == "char" else parameter.dtype
-            raise ValueError(f'the buffer holds {buffer.dtype}; create it with dtype="{wanted}"')
+        if not buffer._element & pointer_bits(parameter):
+            check_buffer(parameter, buffer.dtype)
         address = buffer.address
     if address % parameter.alignment:
         raise LaunchConfigError(

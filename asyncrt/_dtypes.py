@@ -40,6 +40,11 @@ def plain_dtype(given: DTypeLike) -> np.dtype[Any]:
     raise ArgumentError(f"dtype {given!r} cannot be used: {problem}", parameter="dtype")
 
 
+def numeric_dtypes() -> list[np.dtype[Any]]:
+    """Those that have an element bit to themselves."""
+    return list(_BITS)
+
+
 def element_bit(dtype: np.dtype[Any]) -> int:
     return _BITS.get(dtype, _ANY_OTHER)
 

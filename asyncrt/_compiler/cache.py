@@ -17,12 +17,13 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import msgpack
 import platformdirs
 
 from . import headers
-from .image import Image, KernelInfo, ParameterInfo, Request, VariableInfo
+from .image import Image, KernelInfo, Layout, Member, ParameterInfo, Request, VariableInfo
 
 MAX_DISK_BYTES = 1 << 30
 MAX_MEMORY_BYTES = 64 << 20
@@ -129,12 +130,21 @@ def _load(path: Path) -> Image | None:
     return Image(
         binary,
         tuple(
-            KernelInfo(name, symbol, tuple(ParameterInfo(*each) for each in parameters), *rest)
+            KernelInfo(name, symbol, tuple(map(_parameter, parameters)), *rest)
             for name, symbol, parameters, *rest in kernels
         ),
         tuple(VariableInfo(*each) for each in variables),
         *flags,
     )
+
+
+def _parameter(fields: tuple[Any, ...]) -> ParameterInfo:
+    *others, layout = fields
+    return dataclasses.replace(ParameterInfo(*others), layout=layout and _layout(*layout))
+
+
+def _layout(size: int, dtype: str | None, members: tuple[Any, ...]) -> Layout:
+    return Layout(size, dtype, tuple(Member(at, count, _layout(*x)) for at, count, x in members))
 
 
 def _store(path: Path, image: Image) -> None:
@@ -157,10 +167,11 @@ def _store(path: Path, image: Image) -> None:
 
 def _trim(folder: Path) -> None:
     entries = []
-    for path in folder.glob("*.image"):
-        with contextlib.suppress(OSError):  # another process may be trimming too
-            status = path.stat()
-            entries.append((status.st_mtime_ns, status.st_size, path))
+    with contextlib.suppress(OSError):  # the next trim will do it
+        for path in folder.glob("*.image"):
+            with contextlib.suppress(OSError):  # another process may be trimming too
+                status = path.stat()
+                entries.append((status.st_mtime_ns, status.st_size, path))
     total = 0
     for _, size, path in sorted(entries, reverse=True):
         total += size

@@ -10,15 +10,16 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .headers import texts_mentioning
-from .image import Request
 from .names import split_list
+from .scanning import blank_out, find_all
 from .types import INTEGER_WORDS, NOISE, QUALIFIERS
 
-# A search holds the GIL, and so the event loop. Each branch here starts with a plain character,
-# which lets the search skip ahead, and none looks at the same text more than a few times.
+# Each branch here starts with a plain character, which lets the search skip ahead, and none looks
+# at the same text more than a few times.
+_COMMENT = r"/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)"
 _NOT_CODE = re.compile(
-    r"""//(?:\\\n|.)* | /\*[\s\S]*?(?:\*/|\Z) | \#(?:\\\n|/\*[\s\S]*?(?:\*/|\Z)|.)*
+    rf"//(?:[^\\\n]++|\\\n?)*+ | {_COMMENT} | \#(?:[^\\/\n]++|\\\n|{_COMMENT}|.)*+"
+    r"""
     | R"(\w{0,16})\([\s\S]*?(?:\)\1"|\Z) | "(?:\\.|[^"\\\n])*"? | '(?<!\w')(?:\\.|[^'\\\n])*'?""",
     re.VERBOSE,
 )
@@ -41,10 +42,10 @@ class Declaration(NamedTuple):
 
 
 def find_declarations(text: str) -> Iterator[Declaration]:
-    code = _NOT_CODE.sub(" ", text)
+    code = blank_out(_NOT_CODE, text)
     scopes: list[str] = []
     is_template, head_end = False, 0
-    for mark in _LANDMARK.finditer(code):
+    for mark in find_all(_LANDMARK, code):
         if mark[0] == "template":
             is_template = True
         elif mark[0] != "__global__":
@@ -75,21 +76,3 @@ def split_parameter(text: str) -> tuple[str, str | None]:
     if QUALIFIERS.issuperset(last[1].split()):  # `const Point`
         return text + extents, None
     return last[1].rstrip() + extents, last[2]
-
-
-def read_only_variables(text: str) -> frozenset[str]:
-    """Names that are only ever defined `const`. A GPU's binary keeps those among the others."""
-    constant, mutable = set(), set()
-    for statement in re.split("[;{}]", _ATTRIBUTE.sub(" ", _NOT_CODE.sub(" ", text))):
-        head = re.split(r"[=\[(]", statement, maxsplit=1)[0]
-        words = re.findall(r"\w+|\*", re.sub("<[^<]*>", " ", head))
-        if "constexpr" in words or "const" in " ".join(words).rpartition("*")[2].split():
-            constant.update(words[-1:])
-        elif "__device__" in words or "static" in words:
-            mutable.update(words[-1:])
-    return frozenset(constant - mutable)
-
-
-def constant_variables(request: Request) -> frozenset[str]:
-    """`read_only_variables` of the source and the user's headers together."""
-    return read_only_variables("\n;\n".join(texts_mentioning("__device__", request)))

@@ -8,7 +8,6 @@ folder that has the name. That finds too much at times, which only costs a compi
 from __future__ import annotations
 
 import codecs
-import contextlib
 import functools
 import hashlib
 import os
@@ -20,6 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .image import Request
+from .scanning import find_all
+from .shortages import raise_if_shortage
 
 PACKAGE = Path(__file__).resolve().parent.parent
 PRELUDE = "asyncrt/prelude.h"
@@ -54,8 +55,8 @@ def own_digest(backend: str) -> str:
     """Covers the headers and the code that shape this back end's images."""
     digest = hashlib.sha256()
     for folder in ("include", "_compiler", f"_backends/{backend}"):
-        for path in sorted((PACKAGE / folder).rglob("*")):
-            if path.is_file() and path.parent.name != "__pycache__":
+        for path in _files_under(PACKAGE / folder):
+            if path.parent.name != "__pycache__":
                 digest.update(f"\0{path}\0".encode(errors="replace") + path.read_bytes())
     return digest.hexdigest()
 
@@ -90,8 +91,12 @@ def texts_mentioning(word: str, request: Request) -> Iterator[str]:
     """The source, and those of the user's headers that have this word."""
     yield request.text
     for path in sorted(filter(None, user_headers(request))):
-        with contextlib.suppress(OSError):  # the compiler will say so
-            if word in (text := Path(path).read_text("utf-8-sig", errors="replace")):
+        try:
+            text = Path(path).read_text("utf-8-sig", errors="replace")
+        except OSError as error:
+            raise_if_shortage(error)  # of anything else, the compiler will complain
+        else:
+            if word in text:
                 yield text
 
 
@@ -100,15 +105,21 @@ def shadowable_names(backend: str, system_dirs: tuple[str, ...]) -> frozenset[st
     """Names under which a user's file would replace a header of ours or of the compiler."""
     names = {PRELUDE}
     for folder in own_include_dirs(backend, shims=False):
-        for path in Path(folder).rglob("*"):
+        for path in _files_under(Path(folder)):
             names |= header.includes if (header := _header(str(path))) else set()
     return frozenset(names.union(*map(_listing, system_dirs)))
+
+
+def _files_under(folder: Path) -> list[Path]:
+    walk = os.walk(folder, onerror=raise_if_shortage)
+    return sorted(x for root, _, names in walk for n in names if (x := Path(root, n)).is_file())
 
 
 def _listing(folder: str) -> set[str]:
     try:
         return set(os.listdir(folder))
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return set()
 
 
@@ -126,7 +137,8 @@ def _header(path: str) -> Header | None:
         if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
             return _parse(Path(path).read_bytes())
         return _settled(path, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns))
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_shortage(error)
         return None
 
 
@@ -136,7 +148,8 @@ def _settled(path: str, version: tuple[int, ...]) -> Header:
 
 
 def _parse(content: bytes) -> Header:
-    matches = _INCLUDE.findall(content.replace(b"\r\n", b"\n").replace(b"\\\n", b""))
+    joined = content.replace(b"\r\n", b"\n").replace(b"\\\n", b"")
+    matches = [each.groups(b"") for each in find_all(_INCLUDE, joined)]
     names = {os.fsdecode(name) for match in matches for name in match[:2] + match[3:] if name}
     return Header(
         digest=hashlib.sha256(content).hexdigest(),

@@ -27,6 +27,25 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """How the compiler lays out a type. With no dtype and no members, only its size is known."""
+
+    size: int
+    dtype: str | None = None  # of a number, named as for a parameter, or "pointer" or "enum"
+    members: tuple[Member, ...] = ()
+
+    def __hash__(self) -> int:
+        return hash((self.size, self.dtype, len(self.members)))  # quick, since launches need it
+
+
+@dataclass(frozen=True)
+class Member:
+    offset: int
+    count: int  # of elements, if it is an array
+    layout: Layout
+
+
+@dataclass(frozen=True)
 class ParameterInfo:
     name: str | None
     type: str  # as C++ spells it: "const float*"
@@ -40,6 +59,9 @@ class ParameterInfo:
     dtype: str | None = None
     alignment: int = 1  # that a pointer's value must have
     const: bool = False  # the kernel cannot write through this pointer
+    layout: Layout | None = (
+        None  # of a struct or vector by value, or of a struct that is pointed at
+    )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|\{anonymous\}|<unnamed>|_GLOBAL__N_\w*)::")
 # NVIDIA's compilers put what has internal linkage in a namespace of their own making.
 _INTERNAL = re.compile(r"\b_INTERNAL_\w+::|\[abi:\w+\]")
+_NO_MEMORY = -1  # a status of the demangler's
 
 
 class Demangled(NamedTuple):
@@ -25,7 +26,10 @@ def _cxx_runtime() -> ctypes.CDLL:
 def _demangled_text(symbol: str) -> str | None:
     demangler = _cxx_runtime()["__cxa_demangle"]
     demangler.restype = ctypes.c_void_p
-    text = demangler(symbol.encode(errors="replace"), None, None, None)
+    status = ctypes.c_int()
+    text = demangler(symbol.encode(errors="replace"), None, None, ctypes.byref(status))
+    if status.value == _NO_MEMORY:
+        raise MemoryError
     if not text:
         return None
     try:

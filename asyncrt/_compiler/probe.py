@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +21,14 @@ from .._errors import CompileError
 from . import headers
 from .declarations import Declaration, find_declarations, split_parameter
 from .elf import Elf
-from .image import MAX_ARGUMENT_BYTES, KernelInfo, ParameterInfo, Request
+from .image import MAX_ARGUMENT_BYTES, KernelInfo, Layout, Member, ParameterInfo, Request
 from .names import demangle, template_name
 from .request import line_directive
-from .types import describe, parse_type
+from .scanning import find_all
+from .types import describe, known_layout, parse_type
 
 PREFIX = "asyncrt_signature_"  # of the variables that the probe adds
-_FIELDS = 5  # of each parameter
+_MAX_MEMBERS = 64  # of a struct that is taken apart
 _COMMENT = re.compile(r"/\*asyncrt_(kernel|field) (?:(\d+)|[^=\n]*=(.*)\])\*/")
 _PROBE_ERROR = re.compile(r"^<(?:kernel (.*)|asyncrt)>[:\d]+ error: (.*)", re.MULTILINE)
 
@@ -36,6 +37,7 @@ class Target(NamedTuple):
     name: str  # what users look up
     expression: str  # a constant C++ expression: the kernel's address
     symbol: str | None = None  # if it is known already
+    with_members: bool = True  # the structs among its parameters are taken apart
 
 
 class Build(NamedTuple):
@@ -53,7 +55,8 @@ Builder = Callable[[Sequence[Target]], Build]
 
 def probe_source(targets: Sequence[Target]) -> str:
     """The text to append to the source."""
-    lines = ["\n\n" + line_directive("<asyncrt>") + _probe_header()] if targets else []
+    with_members = all(target.with_members for target in targets)
+    lines = [_probe_header(_MAX_MEMBERS * with_members)] if targets else []
     for index, target in enumerate(targets):
         lines.append(line_directive(f"<kernel {target.name}>"))
         lines.append(f"ASYNCRT_PROBE({index}, {target.expression})\n")
@@ -63,7 +66,7 @@ def probe_source(targets: Sequence[Target]) -> str:
 def build_with_signatures(
     request: Request, builder: Builder, text: str | None = None
 ) -> tuple[Build, list[KernelInfo]]:
-    """Runs `builder` once if it can, and three times at most.
+    """Runs `builder` once if it can, and again where the probe was at fault.
 
     `builder` compiles the source followed by `probe_source(targets)`, or raises `CompileError`.
     The kernels come in the order of its last `targets`. `text` is the preprocessed source, with
@@ -83,6 +86,7 @@ def build_with_signatures(
     if guesses:
         with contextlib.suppress(CompileError):  # if the source is at fault, it fails again
             build = builder(targets)
+    builder = functools.partial(_with_members_if_possible, builder)
     if build is None:
         targets, build = instances, _build_instances(request, builder, instances)
     targets, missed = _match(targets, build)
@@ -112,6 +116,14 @@ def build_with_signatures(
     return build, kernels
 
 
+def _with_members_if_possible(builder: Builder, targets: Sequence[Target]) -> Build:
+    """A few structs look plain but cannot be bound, and those must not stop a source compiling."""
+    if targets:
+        with contextlib.suppress(CompileError):
+            return builder(targets)
+    return builder([target._replace(with_members=False) for target in targets])
+
+
 def _build_instances(request: Request, builder: Builder, instances: list[Target]) -> Build:
     try:
         return builder(instances)
@@ -133,8 +145,13 @@ def _about_probe(error: CompileError, request: Request, problem: str, remedy: st
 
 
 @functools.cache
-def _probe_header() -> str:
-    return (Path(__file__).parent / "include" / "probe.h").read_text()
+def _probe_header(max_members: int) -> str:
+    folder = Path(__file__).parent / "include"
+    lines = ["\n\n", line_directive("<asyncrt>"), (folder / "members.h").read_text()]
+    for count in range(1, max_members + 1):
+        names = ",".join(f"asyncrt_{index}" for index in range(count))
+        lines.append(f"ASYNCRT_MEMBER({count}, ({'{},' * (count - 1)}), {names})\n")
+    return "".join([*lines, (folder / "probe.h").read_text()])
 
 
 def _match(targets: list[Target], build: Build) -> tuple[list[Target], list[str]]:
@@ -190,7 +207,8 @@ def overload_name(name: str, types: Iterable[str]) -> str:
 def _commented_fields(assembly: bytes) -> dict[int, list[str]]:
     kernels: dict[int, list[str]] = {}
     fields: list[str] = []
-    for kind, number, spelling in _COMMENT.findall(assembly.decode(errors="replace")):
+    for comment in find_all(_COMMENT, assembly.decode(errors="replace")):
+        kind, number, spelling = comment.groups()
         if kind == "kernel":
             fields = kernels[int(number)] = []
         else:
@@ -204,21 +222,37 @@ def _stored_fields(file: Elf, index: int) -> list[str]:
 
 
 def _read(fields: list[str], kernel: str) -> list[ParameterInfo]:
-    parameters, offset = [], 0
-    for start in range(0, len(fields), _FIELDS):
-        *numbers, spelling, underlying = fields[start : start + _FIELDS]
-        size, alignment, target_alignment = map(int, numbers)
+    parameters, offset, rest = [], 0, iter(fields)
+    for first in rest:
+        size, alignment, target_alignment = int(first), int(next(rest)), int(next(rest))
+        type = parse_type(next(rest))
+        _, layout, integer = _read_layout(rest)
         offset += -offset % alignment
-        integer = parse_type(underlying).base
-        parameter = describe(
-            parse_type(spelling), offset, size, underlying=None if integer == "void" else integer
-        )
+        parameter = describe(type, offset, size, underlying=integer)
         if parameter.kind == "pointer":
             parameter = dataclasses.replace(parameter, alignment=target_alignment or 1)
+        if parameter.kind in ("pointer", "struct") and parameter.dtype is None and layout.size:
+            parameter = dataclasses.replace(parameter, layout=layout)
         parameters.append(parameter)
         offset += size
     check_argument_bytes(kernel, offset)
     return parameters
+
+
+def _read_layout(fields: Iterator[str]) -> tuple[int, Layout, str | None]:
+    """How many elements, the layout of one, and the integer type if that is an enumeration."""
+    if not (total := int(next(fields))):
+        return 0, Layout(0), None
+    size, type, integer = int(next(fields)), parse_type(next(fields)), parse_type(next(fields)).base
+    members = []
+    for _ in range(int(next(fields))):
+        offset = int(next(fields))
+        members.append(Member(offset, *_read_layout(fields)[:2]))
+    count = total // size
+    if integer != "void":
+        return count, Layout(size, "enum"), integer
+    known = known_layout(type)
+    return count, known if known and known.size == size else Layout(size, None, (*members,)), None
 
 
 def check_argument_bytes(kernel: str, size: int) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .._errors import ArgumentError, CompileError
 from .image import Request
+from .shortages import raise_if_shortage, typed_shortages
 
 MAX_SOURCE_BYTES = 16 << 20
 MAX_IMAGE_BYTES = 1 << 30
@@ -26,6 +27,7 @@ _RUNS_ON = re.compile(r"[\0\n\r\ud800-\udfff]|\\\s*$|/\*(?!.*\*/)")  # a macro, 
 _TEMPLATE_ID = re.compile(r"(?!.*/[/*])(::)?[^\W\d][\w :<>,*&()\[\]+\-/%!=|^~?.']*")
 
 
+@typed_shortages()
 def make_request(
     source: object,
     *,
@@ -63,6 +65,7 @@ def make_request(
     )
 
 
+@typed_shortages()
 def read_image(image: object, signatures: object) -> tuple[bytes, dict[str, str]]:
     """The arguments of `Compiler.inspect`, from those of `Device.load`. This blocks too."""
     if signatures is None:
@@ -119,6 +122,7 @@ def _read(path: str, limit: int, parameter: str) -> bytes:
             _check_size(size, limit, path)
             content = file.read(size or limit + 1)  # pipes and devices have no size
     except OSError as error:
+        raise_if_shortage(error)
         message = f"cannot read the {parameter} file {path!r}: {error.strerror}"
         raise ArgumentError(message, parameter=parameter) from None
     _check_size(len(content), limit, path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .image import ParameterInfo
+from .image import Layout, Member, ParameterInfo
 from .names import without_hidden_scopes
 
 SIGNAL = "asyncrt::signal"
@@ -40,6 +40,7 @@ _SCALARS = {
     "float": ("float32", 4),
     "double": ("float64", 8),
 }
+_SIZES = dict(_SCALARS.values())  # by dtype
 _VECTOR_ELEMENTS = {
     **{name: name for name in ("short", "int", "long", "float", "double")},
     **{f"u{name}": f"unsigned {name}" for name in ("char", "short", "int", "long")},
@@ -164,7 +165,18 @@ def describe(
         return ParameterInfo(name, SIGNAL, "signal", offset, size)
     if known and known.scalar:
         return ParameterInfo(name, str(type), "scalar", offset, size, known.dtype)
-    return ParameterInfo(name, str(type), "struct", offset, size)
+    return ParameterInfo(name, str(type), "struct", offset, size, layout=known_layout(type))
+
+
+def known_layout(type: Type) -> Layout | None:
+    """For a pointer, a number or a vector, whose name says all."""
+    if type.levels or "(*)(" in type.base.replace(" ", "") or type.base == SIGNAL:
+        return Layout(POINTER_BYTES, "pointer")
+    known = KNOWN.get(type.base)
+    if known is None or known.scalar:
+        return known and Layout(known.size, known.dtype)
+    element = Layout(_SIZES[known.dtype or ""], known.dtype)
+    return Layout(known.size, None, (Member(0, known.size // element.size, element),))
 
 
 def size_of(type: Type) -> int | None:

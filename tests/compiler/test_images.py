@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asyncrt._compiler.declarations import find_declarations, read_only_variables, split_parameter
+from asyncrt._compiler.declarations import find_declarations, split_parameter
 from asyncrt._compiler.types import KNOWN, parse_type
 from asyncrt._errors import ArgumentError, CompileError
 
@@ -231,7 +231,6 @@ def test_garbled_source_never_breaks_the_scanner(before, parameters):
     for declaration in declarations:
         for parameter in declaration.parameters:
             parse_type(split_parameter(parameter)[0])
-    assert "first" not in read_only_variables(text)
 
 
 @fuzz

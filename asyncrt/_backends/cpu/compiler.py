@@ -17,11 +17,12 @@ from pathlib import Path
 
 from ..._compiler import headers, probe
 from ..._compiler.cache import Cache
-from ..._compiler.declarations import constant_variables
 from ..._compiler.elf import Elf
 from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request, VariableInfo
-from ..._compiler.names import demangle
 from ..._compiler.request import line_directive, source_after_prelude
+from ..._compiler.scanning import blank_out, find_all
+from ..._compiler.shortages import typed_shortages
+from ..._compiler.variables import RawVariable, is_local, module_variables
 from ..._errors import CompileError
 from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
 from .objects import Definition, ObjectFile, Reach
@@ -54,7 +55,8 @@ _LOCKSTEP = (  # see include/cpu/execution_lockstep.h
     "--param=tsan-distinguish-volatile=1",
     "--param=tsan-instrument-func-entry-exit=0",
 )
-_COMMENT_OR_ASM = re.compile(r"//[^\n]*|/\*.*?\*/|asm(?:__)?\s+volatile", re.DOTALL)
+_COMMENT_OR_ASM = re.compile(r"//.*|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|asm(?:__)?\s+volatile")
+_SHARED, _VOLATILE = re.compile("__shared__"), re.compile(r"\bvolatile\b")
 _SHARED_MARGIN_BYTES = 4096
 _LINK = ("-shared", "-Wl,-z,defs,--gc-sections,--as-needed,-Bsymbolic")
 # A `const` variable is written too, when its module is restored after a fault.
@@ -62,10 +64,6 @@ _WRITABLE_CONSTANTS = "SECTIONS { .constants : { *(.rodata.*) } } INSERT AFTER .
 
 _OUR_STATE = re.compile(
     r"_ZN7asyncrt|_ZGV|__tls_guard|_ZL\d+(threadIdx|blockIdx|blockDim|gridDim)$"
-)
-# Ours and the C++ library's, and those that no expression can name: local statics and literals.
-_NOT_THE_USERS = re.compile(
-    r"__|_Z[ZTG]|_ZN?K?(St|L?\d+(asyncrt|__gnu|cooperative_g))|asyncrt_|.*\."
 )
 _STOPS_VECTORISING = re.compile(r"running_block|running_fiber|atomic")
 _BECOMES_INSTRUCTIONS = re.compile(
@@ -80,10 +78,12 @@ class Compiler:
     def __init__(self, architecture: str | None) -> None:
         pass  # only ever this machine's
 
+    @typed_shortages()
     def describe(self) -> str:
         toolchain = find_toolchain()
         return f"{toolchain.version} ({toolchain.path})"
 
+    @typed_shortages()
     def compile(self, request: Request) -> Image:
         toolchain = find_toolchain()
         return _cache(toolchain).get(request, functools.partial(_build, toolchain))
@@ -102,7 +102,7 @@ def _cache(toolchain: Toolchain) -> Cache:
 
 
 def _build(toolchain: Toolchain, request: Request) -> Image:
-    with tempfile.TemporaryDirectory(prefix="asyncrt-") as folder:
+    with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
         return _Compilation(toolchain, request, Path(folder)).image()
 
 
@@ -124,7 +124,7 @@ class _Compilation:
         symbols = {each.symbol for each in self._object.definitions}
         appendix = [
             *(self._entry(index, kernel) for index, kernel in enumerate(kernels)),
-            *(_export_variable(each) for each in variables),
+            *(_export_variable(index, each) for index, each in enumerate(variables)),
             _shared_margins(),
             _dynamic_shared_memory(self._object.undefined_thread_locals),
             _export_channel() if CHANNEL_SYMBOL in symbols else "",
@@ -141,7 +141,7 @@ class _Compilation:
         return Image(
             binary,
             tuple(renamed),
-            tuple(variables),
+            variables,
             uses_channel=CHANNEL_SYMBOL in symbols,
             uses_heap=HEAP_SYMBOL in symbols,
         )
@@ -156,26 +156,23 @@ class _Compilation:
         flags = ["-c", "-O0", "-g0", "-fno-lto", "-fno-asynchronous-unwind-tables"]
         self._toolchain.compile(self._request, text, output, flags)
         binary = output.read_bytes()
-        self._targets, self._object = targets, ObjectFile(binary)
+        file = Elf(binary)
+        self._targets, self._object = targets, ObjectFile(file)
         self._functions = {
             each.symbol: each for each in self._object.definitions if each.kind == "function"
         }
         kernels = [symbol for symbol, each in self._functions.items() if each.retained]
         lowered = [self._object.referent(f"asyncrt_target_{at}") for at in range(len(targets))]
-        return probe.Build(binary, Elf(binary), kernels, lowered)
+        return probe.Build(binary, file, kernels, lowered)
 
-    def _variables(self) -> list[VariableInfo]:
-        declared_const = constant_variables(self._request)
-        variables = []
-        for each in self._object.definitions:
-            if each.kind == "object" and not _NOT_THE_USERS.match(each.symbol):
-                name = demangle(each.symbol).name
-                is_const = name.rpartition("::")[2] in declared_const
-                # A plain `constexpr int N` is no variable of the device.
-                if each.writable or each.retained or is_const:
-                    constant = each.retained or is_const
-                    variables.append(VariableInfo(name, each.symbol, each.size, constant))
-        return variables
+    def _variables(self) -> tuple[VariableInfo, ...]:
+        objects = (
+            RawVariable(each.symbol, each.size, each.retained or not each.writable)
+            for each in self._object.definitions
+            if each.kind == "object" and "." not in each.symbol  # literals, numbered anew each pass
+        )
+        # A function's own constant is left to the optimiser, since nothing can change it.
+        return module_variables(x for x in objects if not (x.constant and is_local(x.symbol)))
 
     def _entry(self, index: int, kernel: KernelInfo) -> str:
         function = self._functions.get(kernel.symbol)
@@ -201,7 +198,9 @@ class _Compilation:
             for fast in (False, True)
         )
 
-    def _second_pass(self, appendix: str, variables: list[VariableInfo]) -> tuple[bytes, set[int]]:
+    def _second_pass(
+        self, appendix: str, variables: Sequence[VariableInfo]
+    ) -> tuple[bytes, set[int]]:
         """The library, and the indices of the kernels whose fast loop is worth using."""
         compiled, linked = self._folder / "second.o", self._folder / "second.so"
         report = self._folder / "vectorised.txt"
@@ -232,8 +231,8 @@ class _Compilation:
 def _shares_through_volatile(request: Request) -> bool:
     paths = filter(None, headers.user_headers(request))
     texts = [request.text, *(Path(path).read_text(errors="replace") for path in paths)]
-    code = _COMMENT_OR_ASM.sub(" ", "\n".join(texts))
-    return "__shared__" in code and bool(re.search(r"\bvolatile\b", code))
+    code = blank_out(_COMMENT_OR_ASM, "\n".join(texts))
+    return any(find_all(_SHARED, code)) and any(find_all(_VOLATILE, code))
 
 
 def _may_vectorise(reach: Reach) -> bool:
@@ -260,12 +259,16 @@ def _entry_symbol(index: int, fast: bool) -> str:
     return f"asyncrt_{'fast' if fast else 'exact'}_kernel_{index}"
 
 
-def _export_variable(variable: VariableInfo) -> str:
-    """Also keeps the optimiser from taking a variable that only the host writes for a constant."""
+def _export_variable(index: int, variable: VariableInfo) -> str:
+    """Also keeps the optimiser from taking a variable that only the host writes for a constant.
+
+    An alias names it by its symbol, which reaches local statics and private members too.
+    """
+    alias = f"asyncrt_variable_{index}"
     return (
         f"{line_directive(f'<variable {variable.name}>')}"
-        f"ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{variable.symbol}) = "
-        f"__builtin_addressof(::{variable.name});\n"
+        f'extern "C" char {alias}[{variable.size}] __attribute__((__alias__("{variable.symbol}")));'
+        f" ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{variable.symbol}) = &{alias};\n"
     )
 
 

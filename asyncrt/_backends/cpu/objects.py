@@ -1,19 +1,16 @@
 """Reads the object file of the compiler's first pass, where every definition has its own section.
 
-Relocations then say what refers to what, and so what each kernel can reach. They are unpacked here
-in bulk, since pyelftools takes longer over them than the compiler took to write them.
+Relocations then say what refers to what, and so what each kernel can reach.
 """
 
 from __future__ import annotations
 
-import io
 import struct
 from collections import defaultdict
 from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
+from ..._compiler import elf
 
-_SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<12xI8x")
 _KINDS = {1: "object", 2: "function", 6: "thread_local"}
 _WRITABLE, _RETAINED = 0x1, 0x200000
@@ -35,31 +32,37 @@ class Reach(NamedTuple):
     undefined: set[str]
 
 
+def _is_relocated(section: str, symbol: str) -> bool:
+    """Whether this is a constant that holds addresses, which only the loader writes."""
+    return section.removesuffix(f".{symbol}").startswith(".data.rel.ro")
+
+
 class ObjectFile:
-    def __init__(self, binary: bytes) -> None:
-        sections = list(ELFFile(io.BytesIO(binary)).iter_sections())
-        table = next(each for each in sections if each["sh_type"] == "SHT_SYMTAB")
-        names = sections[table["sh_link"]].data()
+    def __init__(self, file: elf.Elf) -> None:
+        sections = file.numbered_sections
+        table = next(each for each in sections if each.kind == elf.SYMBOL_TABLE)
+        names = bytes(sections[table.link].data)
 
         self.definitions: list[Definition] = []
         self.undefined_thread_locals: list[str] = []
         places: list[int | str] = []  # of each symbol: its section, or its name if undefined
-        for name_at, info, section, offset, size in _SYMBOL.iter_unpack(table.data()):
-            name = names[name_at : names.index(0, name_at)].decode()
+        for name_at, info, section, offset, size in elf.SYMBOL.iter_unpack(table.data):
+            name = elf.name_in(names, name_at)
             kind = _KINDS.get(info & 0xF)
             places.append(section or name)
             if not section and kind == "thread_local":
                 self.undefined_thread_locals.append(name)
             elif kind and 0 < section < len(sections):
-                flags = sections[section]["sh_flags"]
-                traits = not info >> 4, bool(flags & _WRITABLE), bool(flags & _RETAINED)
+                home = sections[section]
+                writable = bool(home.flags & _WRITABLE) and not _is_relocated(home.name, name)
+                traits = not info >> 4, writable, bool(home.flags & _RETAINED)
                 self.definitions.append(Definition(name, kind, section, offset, size, *traits))
 
         self._references: defaultdict[int | str, set[int | str]] = defaultdict(set)
         for each in sections:
-            if each["sh_type"] == "SHT_RELA":
-                targets = (places[index] for (index,) in _RELOCATION.iter_unpack(each.data()))
-                self._references[each["sh_info"]].update(targets)
+            if each.kind == elf.RELOCATIONS:
+                targets = (places[index] for (index,) in _RELOCATION.iter_unpack(each.data))
+                self._references[each.info].update(targets)
 
     def referent(self, pointer: str) -> str:
         """The symbol that a variable points at from the start, or "" if there is none."""

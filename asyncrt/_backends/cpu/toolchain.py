@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..._compiler import headers
 from ..._compiler.image import Request
+from ..._compiler.shortages import check_log, raise_if_shortage
 from ..._errors import DeviceUnavailableError
 from .diagnostics import compile_error
 from .processor import processor_facts
@@ -132,7 +133,7 @@ class Toolchain:
 
     def _execute(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
+            outcome = subprocess.run(
                 [*self._command, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -142,7 +143,11 @@ class Toolchain:
                 env={**os.environ, "LC_ALL": "C"},  # diagnostics.py reads the messages
             )
         except OSError as error:
+            raise_if_shortage(error)
             raise DeviceUnavailableError(f"cannot run {self.path}: {error}; set CXX") from None
+        if outcome.returncode:
+            check_log(outcome.stdout, outcome.returncode)
+        return outcome
 
 
 _toolchain = functools.cache(Toolchain)

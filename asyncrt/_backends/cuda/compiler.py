@@ -19,22 +19,19 @@ from pathlib import Path
 
 from ..._compiler import headers, probe
 from ..._compiler.cache import Cache
-from ..._compiler.declarations import constant_variables
 from ..._compiler.elf import Elf
 from ..._compiler.foreign import describe_kernels
-from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request, VariableInfo
-from ..._compiler.names import demangle
+from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request
 from ..._compiler.request import line_directive, source_after_prelude
+from ..._compiler.shortages import typed_shortages
+from ..._compiler.variables import module_variables
 from ..._errors import CompileError, DeviceUnavailableError
+from .constants import with_constants_marked
 from .images import Contents, read_contents, read_cubin
 from .nvrtc import Nvrtc, Outcome, open_nvrtc
 
 _COMMON_ARCHITECTURE = "sm_80"
 _ALL_ON_DEVICE = "-default-device"
-# Variables that are not the user's: string literals, tables and tags of libraries, and ours.
-_NOT_THE_USERS = re.compile(
-    r"[$.]|__|_Z|_\$|asyncrt(_|::)|vtable for |(cuda|std|cub|thrust|nv|cooperative_groups)::"
-)
 _DIAGNOSTIC = re.compile(r"^(.+)\((\d+)\): (?=(?:catastrophic )?error|warning|note)", re.MULTILINE)
 _TALLY = re.compile(r"^\d+ .*errors? detected in the compilation of .*", re.MULTILINE)
 
@@ -49,10 +46,12 @@ class Compiler:
         self._lock = threading.Lock()
         self._cache: Cache | None = None
 
+    @typed_shortages()
     def describe(self) -> str:
         nvrtc = self._nvrtc()
         return f"NVRTC {nvrtc.version} ({nvrtc.path})"
 
+    @typed_shortages()
     def compile(self, request: Request) -> Image:
         nvrtc = self._nvrtc()
         with self._lock:
@@ -60,6 +59,7 @@ class Compiler:
                 self._cache = Cache("cuda", self._identity(nvrtc), nvrtc.include_dirs)
         return self._cache.get(request, self._build)
 
+    @typed_shortages()
     def inspect(self, binary: bytes, signatures: Mapping[str, str]) -> Image:
         contents = read_contents(binary, int(re.sub(r"\D", "", self._architecture) or 0))
         return _image(contents, describe_kernels(contents.kernels, signatures))
@@ -95,10 +95,8 @@ class Compiler:
             *(f"-I{folder}" for folder in (*own, *self._nvrtc().include_dirs)),
         ]
 
-    def _run(self, request: Request, targets: Sequence[probe.Target]) -> probe.Build:
-        text = f"#include <{headers.PRELUDE}>\n{source_after_prelude(request)}"
-        text += probe.probe_source(targets)
-        expressions = [target.expression for target in targets]
+    def _compile(self, request: Request, appendix: str, expressions: Sequence[str] = ()) -> Outcome:
+        text = f"#include <{headers.PRELUDE}>\n{source_after_prelude(request)}{appendix}"
         with _without_byte_order_marks(request) as readable:
             options = self._options(readable)
             outcome = self._nvrtc().compile(text, options, expressions)
@@ -106,6 +104,11 @@ class Compiler:
             # that also puts every constant in memory, so it is kept for sources that need it.
             if outcome.failure and _ALL_ON_DEVICE in outcome.log:
                 outcome = self._nvrtc().compile(text, [*options, _ALL_ON_DEVICE], expressions)
+        return outcome
+
+    def _run(self, request: Request, targets: Sequence[probe.Target]) -> probe.Build:
+        expressions = [target.expression for target in targets]
+        outcome = self._compile(request, probe.probe_source(targets), expressions)
         if outcome.failure or not outcome.cubin:
             raise _compile_error(request, outcome)
         if outcome.log:
@@ -130,7 +133,10 @@ class Compiler:
             completed.append(
                 KernelInfo(kernel.name, kernel.symbol, parameters, max_threads, required_block)
             )
-        return _image(contents, tuple(completed), constant_variables(request))
+        variables = with_constants_marked(
+            contents.variables, build.assembly, lambda text: self._compile(request, text).log
+        )
+        return _image(contents._replace(variables=variables), tuple(completed))
 
 
 @contextlib.contextmanager
@@ -141,7 +147,7 @@ def _without_byte_order_marks(request: Request) -> Iterator[Request]:
     if not any(header.has_byte_order_mark for header in files.values()):
         yield request
         return
-    with tempfile.TemporaryDirectory(prefix="asyncrt-") as root:
+    with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as root:
         for folder in (*request.include_dirs, *map(os.path.dirname, files)):
             os.makedirs(root + folder, exist_ok=True)
         for path in files:
@@ -151,20 +157,12 @@ def _without_byte_order_marks(request: Request) -> Iterator[Request]:
         yield dataclasses.replace(request, include_dirs=copies + request.include_dirs)
 
 
-def _image(
-    contents: Contents, kernels: tuple[KernelInfo, ...], read_only: frozenset[str] = frozenset()
-) -> Image:
-    variables = []
-    for symbol, size, constant in contents.variables:
-        name = demangle(symbol).name
-        if not _NOT_THE_USERS.match(name):
-            constant = constant or name.rpartition("::")[2] in read_only
-            variables.append(VariableInfo(name, symbol, size, constant))
+def _image(contents: Contents, kernels: tuple[KernelInfo, ...]) -> Image:
     symbols = {variable.symbol for variable in contents.variables}
     return Image(
         contents.binary,
         kernels,
-        tuple(variables),
+        module_variables(contents.variables),
         uses_channel=CHANNEL_SYMBOL in symbols,
         uses_heap=HEAP_SYMBOL in symbols,
     )

@@ -8,19 +8,18 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._compiler import elf
 from ..._compiler.foreign import RawKernel
 from ..._compiler.request import MAX_IMAGE_BYTES
+from ..._compiler.scanning import blank_out, find_all
+from ..._compiler.shortages import check_log
+from ..._compiler.variables import RawVariable, is_from_a_library
 from ..._errors import CompileError
-
-
-class RawVariable(NamedTuple):
-    symbol: str
-    size: int
-    constant: bool
+from .accesses import NOT_PTX_CODE
 
 
 class Contents(NamedTuple):
@@ -60,10 +59,20 @@ def read_cubin(binary: bytes, file: elf.Elf) -> Contents:
             section = file.sections.get(f".nv.info.{name}")
             kernels.append(_cubin_kernel(name, section.data if section else memoryview(b"")))
         elif symbol.kind != "STT_SECTION" and symbol.size:
-            constant = symbol.section.name == ".nv.constant3"
-            if constant or symbol.section.name in (".nv.global", ".nv.global.init"):
-                variables.append(RawVariable(name, symbol.size, constant))
+            if symbol.section.name == ".nv.constant3":
+                variables.append(RawVariable(name, symbol.size, True))
+            elif symbol.section.name in (".nv.global", ".nv.global.init"):
+                variables.append(_global(name, symbol.size, symbol.section.name != ".nv.global"))
     return Contents(binary, kernels, variables)
+
+
+def _global(symbol: str, size: int, initialised: bool) -> RawVariable:
+    """An image does not say what is `const`, but libraries' tables and tags are.
+
+    Users borrow the prefix `__` too. What compilers give that prefix has an initial value.
+    """
+    is_borrowed = symbol.startswith("__") and not symbol.startswith("__nv_") and not initialised
+    return RawVariable(symbol, size, is_from_a_library(symbol) and not is_borrowed)
 
 
 def _cubin_kernel(symbol: str, attributes: memoryview) -> RawKernel:
@@ -84,10 +93,11 @@ def _cubin_kernel(symbol: str, attributes: memoryview) -> RawKernel:
     return RawKernel(symbol, [layout[each] for each in sorted(layout)], max_threads, required)
 
 
-_NOT_PTX_CODE = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"[^"\n]*"')
+_BRACE = re.compile("[{}]")
+_ENTRY_START = re.compile(r"\.entry\s")
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?([^{}();]*)\{")
 _VARIABLE = re.compile(
-    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(global|const)\s([^;=\n]*)[;=]", re.MULTILINE
+    r"^[ \t]*(?:\.(?:visible|weak|common)\s+)?\.(global|const)\s([^;=\n]*)([;=])", re.MULTILINE
 )
 _DECLARED = re.compile(
     r"\s*(?:\.param\s+)?(?:\.attribute\([^()]*\)\s*)?(?:\.align\s+(\d{1,9})\s+)?(?:\.v([248])\s*)?"
@@ -99,20 +109,27 @@ _DECLARED = re.compile(
 def _read_ptx(binary: bytes) -> Contents:
     text = binary.rstrip(b"\0").decode("utf-8-sig", errors="replace")
     # ptxas refuses whatever is not ASCII, even in a comment or a file's name.
-    text = re.sub("\r\n?", "\n", text).encode("ascii", errors="replace").decode()
-    code = _NOT_PTX_CODE.sub(" ", text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").encode("ascii", "replace").decode()
+    code = blank_out(NOT_PTX_CODE, text)
     if "\0" in text or not code.lstrip().startswith(".version"):
         hint = "; CUDA C++ goes to compile()" if "__global__" in text else ""
         raise _refusal(
             f"the image is not PTX, a cubin or a fatbin: it starts {binary[:16]!r}{hint}"
         )
-    kernels = [_ptx_kernel(*entry.groups("")) for entry in _ENTRY.finditer(code)]
-    if len(kernels) != len(re.findall(r"\.entry\s", code)) or code.count("{") != code.count("}"):
+    entries = [_ENTRY.match(code, start.start()) for start in find_all(_ENTRY_START, code)]
+    kernels = [_ptx_kernel(*entry.groups("")) for entry in entries if entry]
+    braces = Counter(each[0] for each in find_all(_BRACE, code))
+    if len(kernels) != len(entries) or braces["{"] != braces["}"]:
         raise _refusal("the PTX is damaged or truncated")
     variables = []
-    for space, declaration in _VARIABLE.findall(code):
+    for found in find_all(_VARIABLE, code):
+        space, declaration, end = found.groups()
         if declared := _ptx_declaration(declaration):
-            variables.append(RawVariable(declared[0], declared[1], space == "const"))
+            symbol, size, _ = declared
+            if space == "const":
+                variables.append(RawVariable(symbol, size, True))
+            else:
+                variables.append(_global(symbol, size, initialised=end == "="))
     return Contents(text.encode() + b"\0", kernels, variables)
 
 
@@ -196,7 +213,8 @@ def _read_fatbin(binary: bytes, architecture: int) -> Contents:
 def _decompress(member: _Member, payload: memoryview) -> bytes:
     try:
         import cramjam
-    except ImportError:
+    except ImportError as error:
+        check_log(str(error))
         raise _refusal(
             "the fatbin is compressed; install the `cuda` extra (pip install 'asyncrt[cuda]'), "
             "or build it with nvcc --no-compress"

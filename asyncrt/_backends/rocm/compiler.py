@@ -7,16 +7,16 @@ import functools
 import itertools
 import logging
 import os
-import re
 from collections.abc import Mapping, Sequence
 
 from ..._compiler import headers, probe
 from ..._compiler.cache import Cache
-from ..._compiler.declarations import constant_variables
 from ..._compiler.foreign import RawKernel, describe_kernels
-from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request, VariableInfo
+from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request
 from ..._compiler.names import demangle
 from ..._compiler.request import line_directive, source_after_prelude
+from ..._compiler.shortages import typed_shortages
+from ..._compiler.variables import RawVariable, module_variables
 from ..._errors import CompileError
 from ..cpu.toolchain import translate_option
 from . import hiprtc
@@ -26,8 +26,6 @@ _COMMON_ARCHITECTURE = "gfx942"
 _ADDRESS_PREFIX = "asyncrt_address_"
 _EXIT_PREFIX = "asyncrt_exit_"  # of the labels that exit_thread leaves
 _CONSTANT_SECTIONS = (".asyncrt.constant", ".rodata", ".data.rel.ro")
-# Literals, initialisers and tables that the compiler makes, and our own variables.
-_NOT_THE_USERS = re.compile(r"__|_Z|asyncrt(_|::)|vtable for |constinit$|.*[.$]")
 
 # As on the other back ends, a function needs no `__device__`. But under this pragma clang refuses
 # the explicit instantiation of a kernel, so a source that has one must do without.
@@ -74,12 +72,15 @@ class Compiler:
     def __init__(self, architecture: str | None) -> None:
         self._architecture = architecture or _COMMON_ARCHITECTURE
 
+    @typed_shortages()
     def describe(self) -> str:
         return f"hiprtc ({hiprtc.locate()})"
 
+    @typed_shortages()
     def compile(self, request: Request) -> Image:
         return _cache(hiprtc.locate(), self._architecture).get(request, self._build)
 
+    @typed_shortages()
     def inspect(self, binary: bytes, signatures: Mapping[str, str]) -> Image:
         code = CodeObject(unbundle(binary, self._architecture))
         kernels = [
@@ -150,7 +151,7 @@ class Compiler:
         build, kernels = probe.build_with_signatures(request, builder)
         code = CodeObject(build.binary)
         placed = tuple(_as_placed(kernel, code) for kernel in kernels)
-        return _image(code, placed, constant_variables(request))
+        return _image(code, placed)
 
 
 @functools.cache
@@ -202,9 +203,7 @@ def _as_placed(kernel: KernelInfo, code: CodeObject) -> KernelInfo:
     return KernelInfo(kernel.name, kernel.symbol, parameters, real.max_threads, real.required_block)
 
 
-def _image(
-    code: CodeObject, kernels: tuple[KernelInfo, ...], read_only: frozenset[str] = frozenset()
-) -> Image:
+def _image(code: CodeObject, kernels: tuple[KernelInfo, ...]) -> Image:
     for kernel in code.kernels.values():
         if kernel.needs_hip:
             raise refusal(
@@ -212,13 +211,9 @@ def _image(
                 "only HIP's runtime can serve; pass the source to compile(), which supplies "
                 "asyncrt's"
             )
-    variables = []
-    for symbol in code.variables():
-        name = demangle(symbol.name).name
-        constant = symbol.section.name.startswith(_CONSTANT_SECTIONS) or name in read_only
-        if not _NOT_THE_USERS.match(name):
-            variables.append(VariableInfo(name, symbol.name, symbol.size, constant))
-    symbols = code.file.symbols
-    return Image(
-        code.binary, kernels, tuple(variables), CHANNEL_SYMBOL in symbols, HEAP_SYMBOL in symbols
+    variables = module_variables(
+        RawVariable(each.name, each.size, each.section.name.startswith(_CONSTANT_SECTIONS))
+        for each in code.variables()
     )
+    symbols = code.file.symbols
+    return Image(code.binary, kernels, variables, CHANNEL_SYMBOL in symbols, HEAP_SYMBOL in symbols)

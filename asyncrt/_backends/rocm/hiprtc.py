@@ -1,7 +1,7 @@
 """Runs hiprtc, in a process of its own because it crashes on some input, such as an unknown GPU.
 
 As a script, this reads one job from stdin and writes the result to stdout. It then has no
-package around it, which is why the one import from the package comes late.
+package around it, which is why the imports from the package come late.
 """
 
 from __future__ import annotations
@@ -17,20 +17,40 @@ from typing import NamedTuple
 
 _NAMES = ["libhiprtc.so.6", "libhiprtc.so.7", "libhiprtc.so"]
 
+_Job = tuple[bytes, list[bytes]] | None  # a source and options; None asks for the library's path
+_EMPTY_JOB = b"", [b"--offload-arch=gfx942"]
+
 
 class Result(NamedTuple):
     binary: bytes  # empty if the source did not compile
     log: str
 
 
-def _ask(job: tuple[bytes, list[bytes]] | None) -> tuple[bytes, str]:
+def _run(job: _Job) -> subprocess.CompletedProcess[bytes]:
     command = [sys.executable, "-I", "-S", __file__]
-    done = subprocess.run(command, input=marshal.dumps(job), capture_output=True, check=False)
+    return subprocess.run(command, input=marshal.dumps(job), capture_output=True, check=False)
+
+
+def _ask(job: _Job) -> tuple[bytes, str]:
+    from ..._compiler.shortages import check_disk, check_log
+    from ..._errors import DriverError
+
+    done = _run(job)
     noise = done.stderr.decode(errors="replace")
-    if done.returncode != 0:
-        return b"", f"{noise}error: hiprtc crashed, with status {done.returncode}"
-    data, text = marshal.loads(done.stdout)
-    return data, text + noise
+    data, log = b"", f"{noise}error: hiprtc crashed, with status {done.returncode}"
+    if done.returncode == 0:
+        data, text = marshal.loads(done.stdout)
+        log = text + noise
+    if not data:
+        check_log(log, done.returncode)
+    if job and not data:
+        check_disk()  # hiprtc works through temporary files, and is silent when they fail
+        if done.returncode and _run(_EMPTY_JOB).returncode:
+            raise DriverError(
+                "hiprtc crashes even on an empty source, as it does when it has too little memory "
+                "to load comgr; free some memory, or check that comgr is installed, and try again"
+            )
+    return data, log
 
 
 def locate() -> str:

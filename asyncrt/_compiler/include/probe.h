@@ -1,6 +1,7 @@
 // Follows the user's source, and has the compiler write each kernel's parameters down as text.
-// A parameter has five fields: size, alignment, alignment of what it points at, type, and the
-// integer type behind an enumeration.
+// A parameter has these fields: size, alignment, alignment of what it points at, type, and then the
+// layout of what it is or points at. A layout has: its size, the size and the type of an element,
+// the integer type behind an enumeration, how many members, and the offset and layout of each.
 //
 // The user's macros are in force here, which is why every name has a prefix. No library is used,
 // since NVRTC and hiprtc have none.
@@ -11,6 +12,10 @@ template <class asyncrt_T, class = char[sizeof(asyncrt_T)], class = asyncrt_T[1]
 __device__ constexpr unsigned asyncrt_alignment(int) { return alignof(asyncrt_T); }
 template <class asyncrt_T>
 __device__ constexpr unsigned asyncrt_alignment(long) { return 0; }
+
+template <class asyncrt_T, class = char[sizeof(asyncrt_T)], class = asyncrt_T[1]>
+__device__ constexpr bool asyncrt_has_size(int) { return sizeof(asyncrt_T); }
+template <class asyncrt_T> __device__ constexpr bool asyncrt_has_size(long) { return false; }
 
 // Compilers disagree on the sign of a plain enum's underlying type, but not on its promoted type.
 template <class asyncrt_T, class = char[sizeof(asyncrt_T) == sizeof(int) ? 1 : -1]>
@@ -35,31 +40,81 @@ template <class asyncrt_T>
 struct asyncrt_parameter<asyncrt_T* __restrict__> : asyncrt_parameter<asyncrt_T*> {};
 template <class asyncrt_T> struct asyncrt_parameter<asyncrt_T&> : asyncrt_parameter<asyncrt_T*> {};
 
+// An array of any rank is so many of its innermost elements.
+template <class asyncrt_T> struct asyncrt_element { using asyncrt_type = asyncrt_T; };
+template <class asyncrt_T, decltype(sizeof 0) asyncrt_n>
+struct asyncrt_element<asyncrt_T[asyncrt_n]> : asyncrt_element<asyncrt_T> {};
+
+// `asyncrt_out` is one of the two writers below.
+#define ASYNCRT_WRITES template <class asyncrt_W> __device__ __forceinline__ static constexpr void
+
+template <class asyncrt_T, class asyncrt_List = decltype(asyncrt_member_types<asyncrt_T>())>
+struct asyncrt_members;
+
+template <class asyncrt_T, bool = asyncrt_has_size<asyncrt_T>(0)> struct asyncrt_layout {
+    ASYNCRT_WRITES asyncrt_write(asyncrt_W& asyncrt_out) {
+        using asyncrt_E = typename asyncrt_element<asyncrt_T>::asyncrt_type;
+        asyncrt_out.template asyncrt_number<sizeof(asyncrt_T)>();
+        asyncrt_out.template asyncrt_number<sizeof(asyncrt_E)>();
+        asyncrt_out.template asyncrt_spell<asyncrt_E>();
+        asyncrt_out.template asyncrt_spell<typename asyncrt_underlying<asyncrt_E>::asyncrt_type>();
+        asyncrt_members<asyncrt_E>::asyncrt_write(asyncrt_out);
+    }
+};
+// Of what has no size, nothing more is written.
+template <class asyncrt_T> struct asyncrt_layout<asyncrt_T, false> {
+    ASYNCRT_WRITES asyncrt_write(asyncrt_W& asyncrt_out) {
+        asyncrt_out.template asyncrt_number<0>();
+    }
+};
+
+template <class asyncrt_T, class... asyncrt_M>
+struct asyncrt_members<asyncrt_T, asyncrt_types<asyncrt_M...>> {
+    ASYNCRT_WRITES asyncrt_write(asyncrt_W& asyncrt_out) {
+        asyncrt_out.template asyncrt_number<sizeof...(asyncrt_M)>();
+        if constexpr (sizeof...(asyncrt_M) != 0) asyncrt_write_from<0, asyncrt_M...>(asyncrt_out);
+    }
+
+    template <unsigned asyncrt_i, class asyncrt_First, class... asyncrt_Rest, class asyncrt_W>
+    __device__ __forceinline__ static constexpr void asyncrt_write_from(asyncrt_W& asyncrt_out) {
+        constexpr unsigned long asyncrt_at = asyncrt_offsets_in<asyncrt_T>.asyncrt_of[asyncrt_i];
+        asyncrt_out.template asyncrt_number<asyncrt_at>();
+        asyncrt_layout<asyncrt_First>::asyncrt_write(asyncrt_out);
+        if constexpr (sizeof...(asyncrt_Rest) != 0)
+            asyncrt_write_from<asyncrt_i + 1, asyncrt_Rest...>(asyncrt_out);
+    }
+};
+
+template <class asyncrt_P> struct asyncrt_description {
+    ASYNCRT_WRITES asyncrt_write(asyncrt_W& asyncrt_out) {
+        using asyncrt_passed = typename asyncrt_parameter<asyncrt_P>::asyncrt_passed;
+        using asyncrt_target = typename asyncrt_parameter<asyncrt_P>::asyncrt_target;
+        asyncrt_out.template asyncrt_number<sizeof(asyncrt_passed)>();
+        asyncrt_out.template asyncrt_number<alignof(asyncrt_passed)>();
+        asyncrt_out.template asyncrt_number<asyncrt_alignment<asyncrt_target>(0)>();
+        asyncrt_out.template asyncrt_spell<asyncrt_passed>();
+        asyncrt_layout<asyncrt_target>::asyncrt_write(asyncrt_out);
+    }
+};
+
 // A variable would take a slot in a cubin's table of addresses, and so shift the slots that kernels
 // read. Comments in the PTX leave the machine code as it is, and NVRTC can write them since 12.5.
 #if defined(__CUDACC_RTC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
 
-template <class asyncrt_T> __device__ __forceinline__ void asyncrt_comment_type() {
-    asm volatile("/*asyncrt_field %0*/" ::"C"(__PRETTY_FUNCTION__));
-}
+struct asyncrt_comments {
+    template <class asyncrt_T> __device__ __forceinline__ static void asyncrt_spell() {
+        asm volatile("/*asyncrt_field %0*/" ::"C"(__PRETTY_FUNCTION__));
+    }
 
-template <unsigned asyncrt_n> __device__ __forceinline__ void asyncrt_comment_number() {
-    asm volatile("/*asyncrt_field %0*/" ::"n"(asyncrt_n));
-}
-
-template <class asyncrt_P> __device__ __forceinline__ void asyncrt_comment_parameter() {
-    using asyncrt_passed = typename asyncrt_P::asyncrt_passed;
-    using asyncrt_target = typename asyncrt_P::asyncrt_target;
-    asyncrt_comment_number<sizeof(asyncrt_passed)>();
-    asyncrt_comment_number<alignof(asyncrt_passed)>();
-    asyncrt_comment_number<asyncrt_alignment<asyncrt_target>(0)>();
-    asyncrt_comment_type<asyncrt_passed>();
-    asyncrt_comment_type<typename asyncrt_underlying<asyncrt_target>::asyncrt_type>();
-}
+    template <unsigned long asyncrt_n> __device__ __forceinline__ static void asyncrt_number() {
+        asm volatile("/*asyncrt_field %0*/" ::"n"(asyncrt_n));
+    }
+};
 
 template <class... asyncrt_P>
 __device__ __forceinline__ void asyncrt_comment(void (*)(asyncrt_P...)) {
-    (asyncrt_comment_parameter<asyncrt_parameter<asyncrt_P>>(), ...);
+    asyncrt_comments asyncrt_out;
+    (asyncrt_description<asyncrt_P>::asyncrt_write(asyncrt_out), ...);
 }
 
 #define ASYNCRT_PROBE(index, ...)                                                    \
@@ -85,14 +140,14 @@ template <unsigned asyncrt_room> struct asyncrt_text {
         ++asyncrt_length;
     }
 
-    __device__ constexpr void asyncrt_put_number(unsigned asyncrt_n) {
-        unsigned asyncrt_unit = 1;
+    template <unsigned long asyncrt_n> __device__ constexpr void asyncrt_number() {
+        unsigned long asyncrt_unit = 1;
         while (asyncrt_n / asyncrt_unit >= 10) asyncrt_unit *= 10;
         for (; asyncrt_unit; asyncrt_unit /= 10) asyncrt_put('0' + asyncrt_n / asyncrt_unit % 10);
         asyncrt_put('\t');
     }
 
-    template <class asyncrt_T> __device__ constexpr void asyncrt_put_type() {
+    template <class asyncrt_T> __device__ constexpr void asyncrt_spell() {
         constexpr unsigned asyncrt_start = [] {
             unsigned asyncrt_at = 0;
             while (asyncrt_spelling<asyncrt_T>()[asyncrt_at] != '=') ++asyncrt_at;
@@ -102,22 +157,12 @@ template <unsigned asyncrt_room> struct asyncrt_text {
         while (asyncrt_at[1]) asyncrt_put(*asyncrt_at++);
         asyncrt_put('\t');
     }
-
-    template <class asyncrt_P> __device__ constexpr void asyncrt_put_parameter() {
-        using asyncrt_passed = typename asyncrt_P::asyncrt_passed;
-        using asyncrt_target = typename asyncrt_P::asyncrt_target;
-        asyncrt_put_number(sizeof(asyncrt_passed));
-        asyncrt_put_number(alignof(asyncrt_passed));
-        asyncrt_put_number(asyncrt_alignment<asyncrt_target>(0));
-        asyncrt_put_type<asyncrt_passed>();
-        asyncrt_put_type<typename asyncrt_underlying<asyncrt_target>::asyncrt_type>();
-    }
 };
 
 template <unsigned asyncrt_room, class... asyncrt_P>
 __device__ constexpr asyncrt_text<asyncrt_room> asyncrt_write() {
     asyncrt_text<asyncrt_room> asyncrt_result{};
-    (asyncrt_result.template asyncrt_put_parameter<asyncrt_parameter<asyncrt_P>>(), ...);
+    (asyncrt_description<asyncrt_P>::asyncrt_write(asyncrt_result), ...);
     asyncrt_result.asyncrt_put('.');  // an object of zeros would not be stored in the file
     return asyncrt_result;
 }
