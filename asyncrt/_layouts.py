@@ -57,7 +57,9 @@ def check_buffer(parameter: ParameterInfo, dtype: np.dtype[Any]) -> None:
 
 def check_value(layout: Layout | None, value: np.ndarray[Any, Any] | np.generic) -> None:
     """For a contiguous value with as many bytes as the parameter."""
-    if layout and _differs(layout, value.dtype) and not _reads_the_same(layout, value):
+    if layout is None or _is_raw(value.dtype):
+        return
+    if _differs(layout, value.dtype) and not _reads_the_same(layout, value):
         raise ValueError(
             f"that is {_describe(layout)}, and the value holds {_describe_dtype(value.dtype)}; "
             f"create it with {_suggestion(layout)}, or pass its bytes as they are with "
@@ -105,7 +107,8 @@ def _differs(layout: Layout, dtype: np.dtype[Any]) -> bool:
                 if found is None:
                     return True
                 number, before, after = found
-                is_whole = before % run.element.size == 0 and _takes(run.element, number)
+                lines_up = (at - before - run.start) % run.element.size == 0
+                is_whole = lines_up and _takes(run.element, number)
                 if not (is_whole or (_is_raw(number) and before + after >= run.element.size)):
                     return True
                 at += after if after + before < dtype.itemsize else run.end

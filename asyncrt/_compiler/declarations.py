@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from .long_texts import blank_out, find_all
 from .names import split_list
-from .scanning import blank_out, find_all
 from .types import INTEGER_WORDS, NOISE, QUALIFIERS
 
 # Each branch here starts with a plain character, which lets the search skip ahead, and none looks

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .image import Request
-from .scanning import find_all
+from .long_texts import encode, find_all, replace
 from .shortages import raise_if_shortage
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -67,7 +67,7 @@ def user_headers(request: Request, shadowable: frozenset[str] = frozenset()) -> 
     The source itself is under "". `shadowable` names what other people's headers may include.
     """
     folders = [*request.include_dirs, *_option_values(request.options, _FOLDER_OPTIONS)]
-    found = {"": _parse(request.text.encode())}
+    found = {"": _parse(encode(request.text))}
     pending = [(name, folders) for name in found[""].includes]
     pending += [(name, [".", *folders]) for name in _option_values(request.options, _FILE_OPTIONS)]
     for folder in folders:
@@ -148,7 +148,7 @@ def _settled(path: str, version: tuple[int, ...]) -> Header:
 
 
 def _parse(content: bytes) -> Header:
-    joined = content.replace(b"\r\n", b"\n").replace(b"\\\n", b"")
+    joined = replace(replace(content, b"\r\n", b"\n"), b"\\\n", b"")
     matches = [each.groups(b"") for each in find_all(_INCLUDE, joined)]
     names = {os.fsdecode(name) for match in matches for name in match[:2] + match[3:] if name}
     return Header(

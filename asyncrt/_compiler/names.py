@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|\{anonymous\}|<unnamed>|_GLOBAL__N_\w*)::")
 # NVIDIA's compilers put what has internal linkage in a namespace of their own making.
@@ -19,13 +19,15 @@ class Demangled(NamedTuple):
 
 
 @functools.cache
-def _cxx_runtime() -> ctypes.CDLL:
-    return ctypes.CDLL("libstdc++.so.6")  # NumPy needs it too
+def _cxx_functions() -> tuple[Any, Any]:
+    demangler = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]  # NumPy needs that library too
+    demangler.restype = ctypes.c_void_p
+    # The process's own `free`, not the C library's: jemalloc or the like may be preloaded.
+    return demangler, ctypes.CDLL(None).free
 
 
 def _demangled_text(symbol: str) -> str | None:
-    demangler = _cxx_runtime()["__cxa_demangle"]
-    demangler.restype = ctypes.c_void_p
+    demangler, free = _cxx_functions()
     status = ctypes.c_int()
     text = demangler(symbol.encode(errors="replace"), None, None, ctypes.byref(status))
     if status.value == _NO_MEMORY:
@@ -35,8 +37,7 @@ def _demangled_text(symbol: str) -> str | None:
     try:
         return ctypes.string_at(text).decode(errors="replace")
     finally:
-        # The process's own `free`, not the C library's: jemalloc or the like may be preloaded.
-        ctypes.CDLL(None).free(ctypes.c_void_p(text))
+        free(ctypes.c_void_p(text))
 
 
 def demangle(symbol: str) -> Demangled:

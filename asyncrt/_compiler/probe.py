@@ -22,13 +22,13 @@ from . import headers
 from .declarations import Declaration, find_declarations, split_parameter
 from .elf import Elf
 from .image import MAX_ARGUMENT_BYTES, KernelInfo, Layout, Member, ParameterInfo, Request
+from .long_texts import find_all
 from .names import demangle, template_name
 from .request import line_directive
-from .scanning import find_all
-from .types import describe, known_layout, parse_type
+from .types import KNOWN, describe, known_layout, parse_type
 
 PREFIX = "asyncrt_signature_"  # of the variables that the probe adds
-_MAX_MEMBERS = 64  # of a struct that is taken apart
+_MAX_MEMBERS = 64  # of a struct that is taken apart; the probe must also ask about the next
 _COMMENT = re.compile(r"/\*asyncrt_(kernel|field) (?:(\d+)|[^=\n]*=(.*)\])\*/")
 _PROBE_ERROR = re.compile(r"^<(?:kernel (.*)|asyncrt)>[:\d]+ error: (.*)", re.MULTILINE)
 
@@ -56,7 +56,7 @@ Builder = Callable[[Sequence[Target]], Build]
 def probe_source(targets: Sequence[Target]) -> str:
     """The text to append to the source."""
     with_members = all(target.with_members for target in targets)
-    lines = [_probe_header(_MAX_MEMBERS * with_members)] if targets else []
+    lines = [_probe_header(with_members)] if targets else []
     for index, target in enumerate(targets):
         lines.append(line_directive(f"<kernel {target.name}>"))
         lines.append(f"ASYNCRT_PROBE({index}, {target.expression})\n")
@@ -77,8 +77,10 @@ def build_with_signatures(
     instances = [Target(name, f"&{name}") for name in request.instantiate]
     counts = Counter(each.name for each in declarations if not each.is_template)
     templates = {each.name for each in declarations if each.is_template}
+    # The code that takes structs apart adds 15 ms to NVRTC's 40 for a small source.
+    expects_structs = not all(map(_has_only_known_types, declarations))
     guesses = [
-        Target(name, f"&::{name}")
+        Target(name, f"&::{name}", with_members=expects_structs)
         for name, count in counts.items()
         if count == 1 and name not in templates and name not in request.instantiate
     ]
@@ -98,7 +100,8 @@ def build_with_signatures(
         ):
             message = f"{request.name}: {target.name} is not a __global__ function that it defines"
             raise CompileError(message, log=message)
-    if missed:
+    if missed or (not expects_structs and _lacks_members(build, targets)):
+        targets = [target._replace(with_members=True) for target in targets]
         targets = _with_overloads_apart(targets + [_target(each, declarations) for each in missed])
         try:
             build = builder(targets)
@@ -107,13 +110,21 @@ def build_with_signatures(
                 "define it outside any macro, with types that can be named at the end of the file"
             )
             raise _about_probe(error, request, "cannot find the signature of", remedy) from None
-    kernels, comments = [], _commented_fields(build.assembly)
-    for index, target in enumerate(targets):
-        fields = comments[index] if comments else _stored_fields(build.elf, index)
-        parameters = _read(fields, target.name)
+    kernels, signatures = [], _signatures(build, targets)
+    for index, (target, parameters) in enumerate(zip(targets, signatures, strict=True)):
         symbol = build.lowered[index] if build.lowered else target.symbol or target.name
         kernels.append(KernelInfo(target.name, symbol, _named(target, parameters, declarations)))
     return build, kernels
+
+
+def _has_only_known_types(declaration: Declaration) -> bool:
+    bases = (parse_type(split_parameter(text)[0]).base for text in declaration.parameters)
+    return all(base == "void" or base in KNOWN for base in bases)
+
+
+def _lacks_members(build: Build, targets: Sequence[Target]) -> bool:
+    layouts = [each.layout for signature in _signatures(build, targets) for each in signature]
+    return any(layout and not (layout.members or layout.dtype) for layout in layouts)
 
 
 def _with_members_if_possible(builder: Builder, targets: Sequence[Target]) -> Build:
@@ -145,10 +156,10 @@ def _about_probe(error: CompileError, request: Request, problem: str, remedy: st
 
 
 @functools.cache
-def _probe_header(max_members: int) -> str:
+def _probe_header(with_members: bool) -> str:
     folder = Path(__file__).parent / "include"
     lines = ["\n\n", line_directive("<asyncrt>"), (folder / "members.h").read_text()]
-    for count in range(1, max_members + 1):
+    for count in range(1, _MAX_MEMBERS + 2) if with_members else ():
         names = ",".join(f"asyncrt_{index}" for index in range(count))
         lines.append(f"ASYNCRT_MEMBER({count}, ({'{},' * (count - 1)}), {names})\n")
     return "".join([*lines, (folder / "probe.h").read_text()])
@@ -202,6 +213,14 @@ def _with_overloads_apart(targets: list[Target]) -> list[Target]:
 
 def overload_name(name: str, types: Iterable[str]) -> str:
     return f"{name}({', '.join(str(parse_type(each)) for each in types)})"
+
+
+def _signatures(build: Build, targets: Sequence[Target]) -> list[list[ParameterInfo]]:
+    comments = _commented_fields(build.assembly)
+    return [
+        _read(comments[index] if comments else _stored_fields(build.elf, index), target.name)
+        for index, target in enumerate(targets)
+    ]
 
 
 def _commented_fields(assembly: bytes) -> dict[int, list[str]]:

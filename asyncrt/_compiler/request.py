@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .._errors import ArgumentError, CompileError
 from .image import Request
+from .long_texts import encode, replace
 from .shortages import raise_if_shortage, typed_shortages
 
 MAX_SOURCE_BYTES = 16 << 20
@@ -50,7 +51,7 @@ def make_request(
     else:
         raise _wrong("source", source, "CUDA C++ text (str) or a file (pathlib.Path)")
     shown = own_name if name is None else _line("name", name)
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = replace(text.removeprefix("\ufeff"), "\r\n", "\n").replace("\r", "\n")
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise _refusal(f"{shown}:{line}: the source has a NUL character; save it as UTF-8 text")
@@ -141,9 +142,10 @@ def _decode(content: bytes, path: str) -> str:
 def _checked_text(text: str) -> str:
     _check_size(len(text), MAX_SOURCE_BYTES, "the source")
     try:
-        _check_size(len(text.encode()), MAX_SOURCE_BYTES, "the source")
+        _check_size(len(encode(text)), MAX_SOURCE_BYTES, "the source")
     except UnicodeEncodeError as error:
-        raise _refusal(f"the source cannot be encoded as UTF-8: {error}") from None
+        problem = f"it has the lone surrogate {error.object[error.start]!r}"
+        raise _refusal(f"the source cannot be encoded as UTF-8: {problem}") from None
     if len(text) < 4096 and not text.startswith("//") and _FILE_NAME.fullmatch(text):
         raise ArgumentError(
             f"source: a str is compiled as text, but {text!r} looks like a file's name; "

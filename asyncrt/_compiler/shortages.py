@@ -15,7 +15,7 @@ import tempfile
 from collections.abc import Iterator
 
 from .._errors import AsyncRTError, DriverError, OutOfMemoryError
-from .scanning import find_all
+from .long_texts import find_all
 
 _REMEDIES = {
     errno.EMFILE: "close some files or raise `ulimit -n`",

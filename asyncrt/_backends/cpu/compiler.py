@@ -19,8 +19,8 @@ from ..._compiler import headers, probe
 from ..._compiler.cache import Cache
 from ..._compiler.elf import Elf
 from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request, VariableInfo
+from ..._compiler.long_texts import blank_out, find_all
 from ..._compiler.request import line_directive, source_after_prelude
-from ..._compiler.scanning import blank_out, find_all
 from ..._compiler.shortages import typed_shortages
 from ..._compiler.variables import RawVariable, is_local, module_variables
 from ..._errors import CompileError

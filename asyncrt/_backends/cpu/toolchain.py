@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..._compiler import headers
 from ..._compiler.image import Request
+from ..._compiler.long_texts import encode
 from ..._compiler.shortages import check_log, raise_if_shortage
 from ..._errors import DeviceUnavailableError
 from .diagnostics import compile_error
@@ -103,7 +104,7 @@ class Toolchain:
     def compile(self, request: Request, text: str, output: Path, flags: Sequence[str]) -> None:
         """Compiles the prelude and `text`, with the request's options between ours and `flags`."""
         source = output.with_suffix(".cpp")
-        source.write_bytes(text.encode(errors="surrogateescape"))
+        source.write_bytes(encode(text, "surrogateescape"))
         own = headers.own_include_dirs("cpu", shims=False)
         self._run(
             request,

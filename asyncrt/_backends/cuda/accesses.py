@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..._compiler.scanning import blank_out, find_all
+from ..._compiler.long_texts import blank_out, find_all
 
 NOT_PTX_CODE = re.compile(r'//.*|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|"[^"\n]*"')
 _LINE_NUMBER = re.compile(r"\.loc\s.*")  # the one directive in a function that has no semicolon

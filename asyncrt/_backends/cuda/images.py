@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ..._compiler import elf
 from ..._compiler.foreign import RawKernel
+from ..._compiler.long_texts import blank_out, find_all
 from ..._compiler.request import MAX_IMAGE_BYTES
-from ..._compiler.scanning import blank_out, find_all
 from ..._compiler.shortages import check_log
 from ..._compiler.variables import RawVariable, is_from_a_library
 from ..._errors import CompileError

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..._binding import native
-from ..._compiler.scanning import find_all
+from ..._compiler.long_texts import encode, find_all
 from ..._compiler.shortages import check_descriptors, check_log, raise_if_shortage, shortage
 from ..._errors import DeviceUnavailableError
 
@@ -108,7 +108,7 @@ class Nvrtc:
     def _compile(self, text: str, options: Sequence[str], expressions: Sequence[str]) -> Outcome:
         ffi, api = self._ffi, self._api
         holder = ffi.new("struct _nvrtcProgram **")
-        if code := api.nvrtcCreateProgram(holder, text.encode(), _PROGRAM, 0, ffi.NULL, ffi.NULL):
+        if code := api.nvrtcCreateProgram(holder, encode(text), _PROGRAM, 0, ffi.NULL, ffi.NULL):
             return Outcome(self._name(code), "")
         try:
             program = holder[0]

@@ -72,7 +72,9 @@ def _locate(root: str | None) -> str:
 
 
 def compile_source(source: str, options: list[str]) -> Result:
-    return Result(*_ask((source.encode(), [os.fsencode(each) for each in options])))
+    from ..._compiler.long_texts import encode
+
+    return Result(*_ask((encode(source), [os.fsencode(each) for each in options])))
 
 
 def _path_of(library: ctypes.CDLL) -> bytes:

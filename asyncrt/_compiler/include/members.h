@@ -26,7 +26,7 @@ private:
 };
 
 // What can be asked about the member with this number, counting from 1. probe.py has the macro
-// below specialise it for each number up to its limit.
+// below specialise it for each number up to its limit. Beyond that, a struct does not count as plain.
 template <unsigned asyncrt_n> struct asyncrt_nth {
     template <class asyncrt_T> __device__ static char asyncrt_exists(int);
     template <class asyncrt_T> __device__ static long asyncrt_is_plain(int);

@@ -1,7 +1,7 @@
-"""Searches long texts a piece at a time.
+"""Searches, rewrites and encodes long texts a piece at a time.
 
-One call into the `re` module holds the GIL until it returns, and so stalls the event loop. Over a
-source of megabytes that would be a large part of a second.
+One call into `re`, or of a string's method, holds the GIL until it returns, and so stalls the event
+loop. Over a source of megabytes that would be a large part of a second.
 """
 
 from __future__ import annotations
@@ -30,6 +30,23 @@ def find_all(pattern: re.Pattern[AnyStr], text: AnyStr) -> Iterator[re.Match[Any
         else:
             at = found.start() + 1
     yield from pattern.finditer(text, at)
+
+
+def replace(text: AnyStr, old: AnyStr, new: AnyStr) -> AnyStr:
+    """As `text.replace`, where `old` has two different characters."""
+    pieces, start = [], 0
+    while start < len(text):
+        end = start + _PIECE
+        end += text.startswith(old, end - 1)
+        pieces.append(text[start:end].replace(old, new))
+        start = end
+    return text[:0].join(pieces)
+
+
+def encode(text: str, errors: str = "strict") -> bytes:
+    """As UTF-8."""
+    starts = range(0, len(text), _PIECE)
+    return b"".join([text[start : start + _PIECE].encode(errors=errors) for start in starts])
 
 
 def blank_out(pattern: re.Pattern[str], text: str) -> str:
