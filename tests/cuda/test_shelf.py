@@ -24,17 +24,17 @@ extern "C" __global__ void hold(asyncrt::signal started, asyncrt::signal gate) {
 # Variables that are not listed as the user's: one zeroed, one with a value, and the header's.
 HIDDEN_STATE = """
 #include <cooperative_groups.h>
-__device__ int __calls, __total = 40;
+__device__ int asyncrt_calls, asyncrt_total = 40;
 extern "C" __global__ void tally(int* out) {
     assert(out);
-    *out = 1000 * ++__calls + (__total += 2);
+    *out = 1000 * ++asyncrt_calls + (asyncrt_total += 2);
 }
 """
 HIDDEN_POINTER = """
-__device__ int __values[2] = {1, 2}, *__next = __values;
+__device__ int asyncrt_values[2] = {1, 2}, *asyncrt_next = asyncrt_values;
 __global__ void call(int* out) {
     assert(out);
-    *out = *__next++;
+    *out = *asyncrt_next++;
 }
 """
 

@@ -3,6 +3,10 @@
 // A structured binding gives the type and the address of each member. But it is an error, not a
 // substitution failure, unless the number of names is right and the struct is a plain one. Only
 // initialisers can find those things out without risk, so only aggregates are taken apart.
+#ifdef __clang__  // the user may have asked for -Wall -Werror
+#pragma clang diagnostic ignored "-Weverything"
+#endif
+
 namespace asyncrt_probe {
 
 template <bool> struct asyncrt_plainness { using asyncrt_plain = int; };
@@ -26,14 +30,14 @@ private:
 };
 
 // What can be asked about the member with this number, counting from 1. probe.py has the macro
-// below specialise it for each number up to its limit. Beyond that, a struct does not count as plain.
+// below specialise it for each number up to its limit. Beyond that, no member counts as plain.
 template <unsigned asyncrt_n> struct asyncrt_nth {
     template <class asyncrt_T> __device__ static char asyncrt_exists(int);
     template <class asyncrt_T> __device__ static long asyncrt_is_plain(int);
 };
 
 #define ASYNCRT_LIST(...) __VA_ARGS__
-// `earlier` has `{},` for each earlier member: an empty list initialises one, even if it is an array.
+// `earlier` has `{},` for each earlier member: an empty list initialises one, even an array.
 #define ASYNCRT_MEMBER(number, earlier, ...)                                                       \
     template <> struct asyncrt_probe::asyncrt_nth<number> {                                        \
         template <class asyncrt_T, class = decltype(asyncrt_T{ASYNCRT_LIST earlier{}})>            \

@@ -57,7 +57,7 @@ void scale(const Launch& launch) {
 
 void tally(const Launch& launch) {
     through<int>(launch, 0) =
-        1000 * ++variable<int>(launch, "__calls") + (variable<int>(launch, "__total") += 2);
+        1000 * ++variable<int>(launch, "asyncrt_calls") + (variable<int>(launch, "asyncrt_total") += 2);
 }
 
 void store(const Launch& launch) {
