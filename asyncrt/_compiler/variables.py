@@ -37,7 +37,7 @@ def is_from_a_library(symbol: str) -> bool:
 
 def is_local(symbol: str) -> bool:
     """Whether it is declared inside a function, so that no expression outside can name it."""
-    return symbol.startswith("_ZZ")
+    return symbol.startswith(("_ZZ", "_ZGRZ"))  # the second is a temporary that a static refers to
 
 
 def module_variables(objects: Iterable[RawVariable]) -> tuple[VariableInfo, ...]:

@@ -68,6 +68,19 @@ def test_local_statics_of_one_name_are_told_apart(compile_anywhere):
     assert len({each.name for each in compile_anywhere(source).variables}) == 2
 
 
+def test_statics_that_no_kernel_uses_do_no_harm(compile_anywhere):
+    source = """
+    static __device__ int unused() { static int n; return ++n; }
+    class Table {
+        static const int hidden[2];
+      public:
+        static __device__ int size() { return sizeof hidden; }
+    };
+    const int Table::hidden[2] = {1, 2};
+    __global__ void k(int* x) { *x = Table::size(); }"""
+    assert all(each.constant for each in compile_anywhere(source).variables)
+
+
 def test_addresses_are_followed_through_ptx():
     ptx = """
     .global .u32 read, stored, passed, held, idle;
@@ -94,7 +107,7 @@ def test_addresses_are_followed_through_ptx():
 async def test_a_recovery_loses_a_variable_until_a_reset(device, kind):
     declarations, expression = COUNTERS[kind]
     module = await device.compile(declarations + KERNELS.format(expression))
-    queue, out = device.queue, await device.zeros(1, "i4")
+    queue, out = device.queue, await device.zeros(1, "i4", memory="host")
     for _ in range(3):
         await queue.launch(module["step"], out, **ONE)
     assert await queue.read(out) == 3
@@ -110,7 +123,7 @@ async def test_a_recovery_loses_a_variable_until_a_reset(device, kind):
 
 @pytest.mark.isolated
 async def test_constant_tables_need_no_reset(device):
-    module, out = await device.compile(TABLES), await device.zeros(1, "i4")
+    module, out = await device.compile(TABLES), await device.zeros(1, "i4", memory="host")
     with pytest.raises(asyncrt.MemoryFaultError):
         await device.queue.launch(module["step"], None, **ONE)
     await device.queue.launch(module["step"], out, **ONE)

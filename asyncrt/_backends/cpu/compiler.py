@@ -120,7 +120,7 @@ class _Compilation:
 
     def image(self) -> Image:
         _, kernels = probe.build_with_signatures(self._request, self._first_pass)
-        variables = self._variables()
+        variables = self._variables(kernels)
         symbols = {each.symbol for each in self._object.definitions}
         appendix = [
             *(self._entry(index, kernel) for index, kernel in enumerate(kernels)),
@@ -141,7 +141,7 @@ class _Compilation:
         return Image(
             binary,
             tuple(renamed),
-            variables,
+            tuple(map(_as_addressable, variables)),
             uses_channel=CHANNEL_SYMBOL in symbols,
             uses_heap=HEAP_SYMBOL in symbols,
         )
@@ -165,14 +165,21 @@ class _Compilation:
         lowered = [self._object.referent(f"asyncrt_target_{at}") for at in range(len(targets))]
         return probe.Build(binary, file, kernels, lowered)
 
-    def _variables(self) -> tuple[VariableInfo, ...]:
-        objects = (
+    def _variables(self, kernels: Sequence[KernelInfo]) -> tuple[VariableInfo, ...]:
+        objects = [
             RawVariable(each.symbol, each.size, each.retained or not each.writable)
             for each in self._object.definitions
             if each.kind == "object" and "." not in each.symbol  # literals, numbered anew each pass
-        )
-        # A function's own constant is left to the optimiser, since nothing can change it.
-        return module_variables(x for x in objects if not (x.constant and is_local(x.symbol)))
+        ]
+        # A function's own static matters only if a kernel can change it.
+        idle = {each.symbol for each in objects if is_local(each.symbol)}
+        changing = {each.symbol for each in objects if not each.constant}
+        for kernel in kernels:
+            if idle & changing and (function := self._functions.get(kernel.symbol)):
+                idle -= changing & {
+                    each.symbol for each in self._object.reach(function).definitions
+                }
+        return module_variables(each for each in objects if each.symbol not in idle)
 
     def _entry(self, index: int, kernel: KernelInfo) -> str:
         function = self._functions.get(kernel.symbol)
@@ -262,14 +269,24 @@ def _entry_symbol(index: int, fast: bool) -> str:
 def _export_variable(index: int, variable: VariableInfo) -> str:
     """Also keeps the optimiser from taking a variable that only the host writes for a constant.
 
-    An alias names it by its symbol, which reaches local statics and private members too.
+    An alias names it by its symbol, which reaches private members too. Compilers do not resolve one
+    to a function's static reliably, so that is exported as a placeholder.
     """
-    alias = f"asyncrt_variable_{index}"
+    name = f"asyncrt_variable_{index}"
+    if is_local(variable.symbol):
+        declaration = f"static char {name}[{variable.size}];"
+    else:
+        alias = f'__attribute__((__alias__("{variable.symbol}")))'
+        declaration = f'extern "C" char {name}[{variable.size}] {alias};'
     return (
-        f"{line_directive(f'<variable {variable.name}>')}"
-        f'extern "C" char {alias}[{variable.size}] __attribute__((__alias__("{variable.symbol}")));'
-        f" ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{variable.symbol}) = &{alias};\n"
+        f"{line_directive(f'<variable {variable.name}>')}{declaration} "
+        f"ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{variable.symbol}) = &{name};\n"
     )
+
+
+def _as_addressable(variable: VariableInfo) -> VariableInfo:
+    """A function's static is listed so that its loss is noticed, but the host sees none of it."""
+    return dataclasses.replace(variable, size=0) if is_local(variable.symbol) else variable
 
 
 def _export_channel() -> str:
