@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +21,14 @@ from .._errors import CompileError
 from . import headers
 from .declarations import Declaration, find_declarations, split_parameter
 from .elf import Elf
-from .image import MAX_ARGUMENT_BYTES, KernelInfo, ParameterInfo, Request
+from .image import MAX_ARGUMENT_BYTES, KernelInfo, Layout, Member, ParameterInfo, Request
+from .long_texts import find_all
 from .names import demangle, template_name
 from .request import line_directive
-from .types import describe, parse_type
+from .types import KNOWN, describe, known_layout, parse_type
 
 PREFIX = "asyncrt_signature_"  # of the variables that the probe adds
-_FIELDS = 5  # of each parameter
+_MAX_MEMBERS = 64  # of a struct that is taken apart; the probe must also ask about the next
 _COMMENT = re.compile(r"/\*asyncrt_(kernel|field) (?:(\d+)|[^=\n]*=(.*)\])\*/")
 _PROBE_ERROR = re.compile(r"^<(?:kernel (.*)|asyncrt)>[:\d]+ error: (.*)", re.MULTILINE)
 
@@ -36,6 +37,7 @@ class Target(NamedTuple):
     name: str  # what users look up
     expression: str  # a constant C++ expression: the kernel's address
     symbol: str | None = None  # if it is known already
+    with_members: bool = True  # the structs among its parameters are taken apart
 
 
 class Build(NamedTuple):
@@ -53,7 +55,8 @@ Builder = Callable[[Sequence[Target]], Build]
 
 def probe_source(targets: Sequence[Target]) -> str:
     """The text to append to the source."""
-    lines = ["\n\n" + line_directive("<asyncrt>") + _probe_header()] if targets else []
+    with_members = all(target.with_members for target in targets)
+    lines = [_probe_header(with_members)] if targets else []
     for index, target in enumerate(targets):
         lines.append(line_directive(f"<kernel {target.name}>"))
         lines.append(f"ASYNCRT_PROBE({index}, {target.expression})\n")
@@ -63,7 +66,7 @@ def probe_source(targets: Sequence[Target]) -> str:
 def build_with_signatures(
     request: Request, builder: Builder, text: str | None = None
 ) -> tuple[Build, list[KernelInfo]]:
-    """Runs `builder` once if it can, and three times at most.
+    """Runs `builder` once if it can, and again where the probe was at fault.
 
     `builder` compiles the source followed by `probe_source(targets)`, or raises `CompileError`.
     The kernels come in the order of its last `targets`. `text` is the preprocessed source, with
@@ -74,8 +77,10 @@ def build_with_signatures(
     instances = [Target(name, f"&{name}") for name in request.instantiate]
     counts = Counter(each.name for each in declarations if not each.is_template)
     templates = {each.name for each in declarations if each.is_template}
+    # The code that takes structs apart adds 15 ms to NVRTC's 40 for a small source.
+    expects_structs = not all(map(_has_only_known_types, declarations))
     guesses = [
-        Target(name, f"&::{name}")
+        Target(name, f"&::{name}", with_members=expects_structs)
         for name, count in counts.items()
         if count == 1 and name not in templates and name not in request.instantiate
     ]
@@ -83,6 +88,7 @@ def build_with_signatures(
     if guesses:
         with contextlib.suppress(CompileError):  # if the source is at fault, it fails again
             build = builder(targets)
+    builder = functools.partial(_with_members_if_possible, builder)
     if build is None:
         targets, build = instances, _build_instances(request, builder, instances)
     targets, missed = _match(targets, build)
@@ -94,7 +100,8 @@ def build_with_signatures(
         ):
             message = f"{request.name}: {target.name} is not a __global__ function that it defines"
             raise CompileError(message, log=message)
-    if missed:
+    if missed or (not expects_structs and _lacks_members(build, targets)):
+        targets = [target._replace(with_members=True) for target in targets]
         targets = _with_overloads_apart(targets + [_target(each, declarations) for each in missed])
         try:
             build = builder(targets)
@@ -103,13 +110,29 @@ def build_with_signatures(
                 "define it outside any macro, with types that can be named at the end of the file"
             )
             raise _about_probe(error, request, "cannot find the signature of", remedy) from None
-    kernels, comments = [], _commented_fields(build.assembly)
-    for index, target in enumerate(targets):
-        fields = comments[index] if comments else _stored_fields(build.elf, index)
-        parameters = _read(fields, target.name)
+    kernels, signatures = [], _signatures(build, targets)
+    for index, (target, parameters) in enumerate(zip(targets, signatures, strict=True)):
         symbol = build.lowered[index] if build.lowered else target.symbol or target.name
         kernels.append(KernelInfo(target.name, symbol, _named(target, parameters, declarations)))
     return build, kernels
+
+
+def _has_only_known_types(declaration: Declaration) -> bool:
+    bases = (parse_type(split_parameter(text)[0]).base for text in declaration.parameters)
+    return all(base == "void" or base in KNOWN for base in bases)
+
+
+def _lacks_members(build: Build, targets: Sequence[Target]) -> bool:
+    layouts = [each.layout for signature in _signatures(build, targets) for each in signature]
+    return any(layout and not (layout.members or layout.dtype) for layout in layouts)
+
+
+def _with_members_if_possible(builder: Builder, targets: Sequence[Target]) -> Build:
+    """A few structs look plain but cannot be bound, and those must not stop a source compiling."""
+    if targets:
+        with contextlib.suppress(CompileError):
+            return builder(targets)
+    return builder([target._replace(with_members=False) for target in targets])
 
 
 def _build_instances(request: Request, builder: Builder, instances: list[Target]) -> Build:
@@ -133,8 +156,13 @@ def _about_probe(error: CompileError, request: Request, problem: str, remedy: st
 
 
 @functools.cache
-def _probe_header() -> str:
-    return (Path(__file__).parent / "include" / "probe.h").read_text()
+def _probe_header(with_members: bool) -> str:
+    folder = Path(__file__).parent / "include"
+    lines = ["\n\n", line_directive("<asyncrt>"), (folder / "members.h").read_text()]
+    for count in range(1, _MAX_MEMBERS + 2) if with_members else ():
+        names = ",".join(f"asyncrt_{index}" for index in range(count))
+        lines.append(f"ASYNCRT_MEMBER({count}, ({'{},' * (count - 1)}), {names})\n")
+    return "".join([*lines, (folder / "probe.h").read_text()])
 
 
 def _match(targets: list[Target], build: Build) -> tuple[list[Target], list[str]]:
@@ -187,10 +215,19 @@ def overload_name(name: str, types: Iterable[str]) -> str:
     return f"{name}({', '.join(str(parse_type(each)) for each in types)})"
 
 
+def _signatures(build: Build, targets: Sequence[Target]) -> list[list[ParameterInfo]]:
+    comments = _commented_fields(build.assembly)
+    return [
+        _read(comments[index] if comments else _stored_fields(build.elf, index), target.name)
+        for index, target in enumerate(targets)
+    ]
+
+
 def _commented_fields(assembly: bytes) -> dict[int, list[str]]:
     kernels: dict[int, list[str]] = {}
     fields: list[str] = []
-    for kind, number, spelling in _COMMENT.findall(assembly.decode(errors="replace")):
+    for comment in find_all(_COMMENT, assembly.decode(errors="replace")):
+        kind, number, spelling = comment.groups()
         if kind == "kernel":
             fields = kernels[int(number)] = []
         else:
@@ -204,21 +241,37 @@ def _stored_fields(file: Elf, index: int) -> list[str]:
 
 
 def _read(fields: list[str], kernel: str) -> list[ParameterInfo]:
-    parameters, offset = [], 0
-    for start in range(0, len(fields), _FIELDS):
-        *numbers, spelling, underlying = fields[start : start + _FIELDS]
-        size, alignment, target_alignment = map(int, numbers)
+    parameters, offset, rest = [], 0, iter(fields)
+    for first in rest:
+        size, alignment, target_alignment = int(first), int(next(rest)), int(next(rest))
+        type = parse_type(next(rest))
+        _, layout, integer = _read_layout(rest)
         offset += -offset % alignment
-        integer = parse_type(underlying).base
-        parameter = describe(
-            parse_type(spelling), offset, size, underlying=None if integer == "void" else integer
-        )
+        parameter = describe(type, offset, size, underlying=integer)
         if parameter.kind == "pointer":
             parameter = dataclasses.replace(parameter, alignment=target_alignment or 1)
+        if parameter.kind in ("pointer", "struct") and parameter.dtype is None and layout.size:
+            parameter = dataclasses.replace(parameter, layout=layout)
         parameters.append(parameter)
         offset += size
     check_argument_bytes(kernel, offset)
     return parameters
+
+
+def _read_layout(fields: Iterator[str]) -> tuple[int, Layout, str | None]:
+    """How many elements, the layout of one, and the integer type if that is an enumeration."""
+    if not (total := int(next(fields))):
+        return 0, Layout(0), None
+    size, type, integer = int(next(fields)), parse_type(next(fields)), parse_type(next(fields)).base
+    members = []
+    for _ in range(int(next(fields))):
+        offset = int(next(fields))
+        members.append(Member(offset, *_read_layout(fields)[:2]))
+    count = total // size
+    if integer != "void":
+        return count, Layout(size, "enum"), integer
+    known = known_layout(type)
+    return count, known if known and known.size == size else Layout(size, None, (*members,)), None
 
 
 def check_argument_bytes(kernel: str, size: int) -> None:

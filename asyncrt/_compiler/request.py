@@ -13,6 +13,8 @@ from pathlib import Path
 
 from .._errors import ArgumentError, CompileError
 from .image import Request
+from .long_texts import encode, replace
+from .shortages import raise_if_shortage, typed_shortages
 
 MAX_SOURCE_BYTES = 16 << 20
 MAX_IMAGE_BYTES = 1 << 30
@@ -26,6 +28,7 @@ _RUNS_ON = re.compile(r"[\0\n\r\ud800-\udfff]|\\\s*$|/\*(?!.*\*/)")  # a macro, 
 _TEMPLATE_ID = re.compile(r"(?!.*/[/*])(::)?[^\W\d][\w :<>,*&()\[\]+\-/%!=|^~?.']*")
 
 
+@typed_shortages()
 def make_request(
     source: object,
     *,
@@ -48,7 +51,7 @@ def make_request(
     else:
         raise _wrong("source", source, "CUDA C++ text (str) or a file (pathlib.Path)")
     shown = own_name if name is None else _line("name", name)
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = replace(text.removeprefix("\ufeff"), "\r\n", "\n").replace("\r", "\n")
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise _refusal(f"{shown}:{line}: the source has a NUL character; save it as UTF-8 text")
@@ -63,6 +66,7 @@ def make_request(
     )
 
 
+@typed_shortages()
 def read_image(image: object, signatures: object) -> tuple[bytes, dict[str, str]]:
     """The arguments of `Compiler.inspect`, from those of `Device.load`. This blocks too."""
     if signatures is None:
@@ -119,6 +123,7 @@ def _read(path: str, limit: int, parameter: str) -> bytes:
             _check_size(size, limit, path)
             content = file.read(size or limit + 1)  # pipes and devices have no size
     except OSError as error:
+        raise_if_shortage(error)
         message = f"cannot read the {parameter} file {path!r}: {error.strerror}"
         raise ArgumentError(message, parameter=parameter) from None
     _check_size(len(content), limit, path)
@@ -137,9 +142,10 @@ def _decode(content: bytes, path: str) -> str:
 def _checked_text(text: str) -> str:
     _check_size(len(text), MAX_SOURCE_BYTES, "the source")
     try:
-        _check_size(len(text.encode()), MAX_SOURCE_BYTES, "the source")
+        _check_size(len(encode(text)), MAX_SOURCE_BYTES, "the source")
     except UnicodeEncodeError as error:
-        raise _refusal(f"the source cannot be encoded as UTF-8: {error}") from None
+        problem = f"it has the lone surrogate {error.object[error.start]!r}"
+        raise _refusal(f"the source cannot be encoded as UTF-8: {problem}") from None
     if len(text) < 4096 and not text.startswith("//") and _FILE_NAME.fullmatch(text):
         raise ArgumentError(
             f"source: a str is compiled as text, but {text!r} looks like a file's name; "

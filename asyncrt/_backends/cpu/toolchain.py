@@ -15,6 +15,8 @@ from pathlib import Path
 
 from ..._compiler import headers
 from ..._compiler.image import Request
+from ..._compiler.long_texts import encode
+from ..._compiler.shortages import check_log, raise_if_shortage
 from ..._errors import DeviceUnavailableError
 from .diagnostics import compile_error
 from .processor import processor_facts
@@ -102,7 +104,7 @@ class Toolchain:
     def compile(self, request: Request, text: str, output: Path, flags: Sequence[str]) -> None:
         """Compiles the prelude and `text`, with the request's options between ours and `flags`."""
         source = output.with_suffix(".cpp")
-        source.write_bytes(text.encode(errors="surrogateescape"))
+        source.write_bytes(encode(text, "surrogateescape"))
         own = headers.own_include_dirs("cpu", shims=False)
         self._run(
             request,
@@ -132,7 +134,7 @@ class Toolchain:
 
     def _execute(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
+            outcome = subprocess.run(
                 [*self._command, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -142,7 +144,11 @@ class Toolchain:
                 env={**os.environ, "LC_ALL": "C"},  # diagnostics.py reads the messages
             )
         except OSError as error:
+            raise_if_shortage(error)
             raise DeviceUnavailableError(f"cannot run {self.path}: {error}; set CXX") from None
+        if outcome.returncode:
+            check_log(outcome.stdout, outcome.returncode)
+        return outcome
 
 
 _toolchain = functools.cache(Toolchain)
