@@ -42,7 +42,7 @@ struct asyncrt_host {
     void (*notify)(struct asyncrt_host *host);
 };
 
-enum { ASYNCRT_NO_SEAT = -1, ASYNCRT_MOST_SEATS = 32 };
+enum { ASYNCRT_NO_SLOT = -1, ASYNCRT_MOST_STREAM_SLOTS = 32 };
 
 /* Each command goes to the end of a lane, and must run after all of that lane's earlier ones.
  * It returns 0, or a code of the back end: the operation then fails with DriverError, and its
@@ -55,16 +55,16 @@ struct asyncrt_backend {
     /* Commands (`complete` included) that may be unfinished on a lane before the dispatcher
      * holds the next operation back. One operation has at most 300. */
     uint32_t lane_capacity;
-    /* If not 0, lanes take turns at this many hardware queues: see seats.h. */
-    uint32_t seats;
+    /* If not 0, lanes take turns at this many hardware queues: see stream_slots.h. */
+    uint32_t stream_slots;
     /* On the lane's dispatcher thread, before its first command, and again, with the lane idle,
      * when a queue of another priority takes it over. Higher is more urgent. */
     int (*open_lane)(void *self, uint32_t lane, int32_t priority);
     /* On that thread as it stops, for each lane that it opened. May be NULL. */
     void (*close_lane)(void *self, uint32_t lane);
-    /* Before each operation's commands. `seat` may be ASYNCRT_NO_SEAT, and differs from the lane's
+    /* Before each operation's commands. `slot` may be ASYNCRT_NO_SLOT, and differs from the lane's
      * last only when the lane is idle. A failure ends the engine. May be NULL. */
-    int (*begin)(void *self, uint32_t lane, int32_t seat);
+    int (*begin)(void *self, uint32_t lane, int32_t slot);
     /* `function` is a handle from Driver.load. `arguments` are laid out as a C struct of the
      * kernel's parameters, aligned to 16 and read-only. */
     int (*launch)(void *self, uint32_t lane, uint64_t function, const struct asyncrt_launch *launch,

@@ -71,7 +71,7 @@ uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence);
 /* True if the dispatcher had not taken the operation, and now never will. */
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence);
 bool asyncrt_lane_was_taken(struct asyncrt_lane *lane, uint64_t sequence);
-/* For the lane's oldest unfinished operation: a time, up to now, until which it had no seat. */
+/* For the lane's oldest unfinished operation: a time, up to now, until which it had no slot. */
 uint64_t asyncrt_lane_in_line_until(struct asyncrt_lane *lane, uint64_t sequence);
 
 #endif

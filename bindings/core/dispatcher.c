@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 
 #include "declarations.h"
-#include "seats.h"
+#include "stream_slots.h"
 #include "system.h"
 
 /* Long enough for a loop that has itself just been woken to come with the next launch. */
@@ -38,7 +38,7 @@ struct asyncrt_engine {
     pthread_t thread;
     uint32_t stopping, claimed, reported;
     int spare_cores; /* that dispatchers may still spin on */
-    struct asyncrt_seats seats;
+    struct asyncrt_stream_slots slots;
     uint64_t *offered; /* the claim of the operation whose first command `thread` is enqueueing */
     uint64_t functions[ASYNCRT_FUNCTIONS];
     struct lane lanes[ASYNCRT_LANES];
@@ -104,14 +104,14 @@ static void break_down(struct asyncrt_engine *engine, int code) {
 }
 
 static void run_packet(struct asyncrt_engine *engine, uint32_t index,
-                       const struct asyncrt_packet *packet, int32_t seat) {
+                       const struct asyncrt_packet *packet, int32_t slot) {
     const struct asyncrt_backend *backend = engine->backend;
     struct lane *lane = &engine->lanes[index];
     struct asyncrt_lane_reports *reports = &engine->control->reports.lanes[index];
     /* Once the counter moves, the program may reuse the packet's place in the ring. */
-    const uint64_t sequence = packet->sequence, slot = sequence % ASYNCRT_DEPTH;
+    const uint64_t sequence = packet->sequence, entry = sequence % ASYNCRT_DEPTH;
     const char *first = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
-    int status = backend->begin ? backend->begin(backend->self, index, seat) : 0;
+    int status = backend->begin ? backend->begin(backend->self, index, slot) : 0;
     if (status) {
         break_down(engine, status);
         return;
@@ -119,12 +119,12 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
 
     lane->position += packet->size;
     lane->dispatched = sequence;
-    lane->commands_before[slot] = lane->commands++;
-    if (SWAP(reports->claims[slot], TAKEN_MARK(sequence)) == DROPPED_MARK(sequence)) end = first;
+    lane->commands_before[entry] = lane->commands++;
+    if (SWAP(reports->claims[entry], TAKEN_MARK(sequence)) == DROPPED_MARK(sequence)) end = first;
     for (const char *at = first; at < end && status == 0; lane->commands++) {
         const struct asyncrt_command *command = (const struct asyncrt_command *)at;
         const bool offering = at == first && !backend->thread_per_lane;
-        if (offering) engine->offered = &reports->claims[slot];
+        if (offering) engine->offered = &reports->claims[entry];
         status = run_command(engine, index, command);
         if (status && LOAD(engine->claimed)) withdraw_offer(engine);
         if (offering) engine->offered = NULL;
@@ -132,13 +132,13 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
     }
     if (status && LOAD(engine->claimed)) return;
     if (status) {
-        STORE(reports->refusals[slot], status);
+        STORE(reports->refusals[entry], status);
         INCREMENT(engine->control->reports.refusal_count); /* before the counter moves */
     }
     /* With nothing to do or to follow, it need not wait for a hardware queue to say so. */
     struct asyncrt_counter *counter = &engine->control->channel.counters[index];
-    bool seatless = engine->seats.count && seat == ASYNCRT_NO_SEAT;
-    if (seatless && end == first && LOAD(counter->completed) == sequence - 1)
+    bool slotless = engine->slots.count && slot == ASYNCRT_NO_SLOT;
+    if (slotless && end == first && LOAD(counter->completed) == sequence - 1)
         STORE(counter->completed, sequence);
     else if ((status = backend->complete(backend->self, index, sequence))) break_down(engine, status);
     if (backend->thread_per_lane) notify(&engine->host);
@@ -161,26 +161,26 @@ static bool has_room(struct asyncrt_engine *engine, uint32_t index) {
     return lane->commands - lane->finished < engine->backend->lane_capacity;
 }
 
-static bool can_give_up_seat(void *owner, uint32_t index) {
+static bool can_give_up_slot(void *owner, uint32_t index) {
     struct asyncrt_engine *engine = owner;
     return engine->lanes[index].priority > 0 || !unfinished_commands(engine, index);
 }
 
-/* Whether the packet may go now, and through which seat. An urgent lane never waits for one. */
+/* Whether the packet may go now, and through which slot. An urgent lane never waits for one. */
 static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
-                     const struct asyncrt_packet *packet, int32_t *seat) {
-    struct asyncrt_seats *seats = &engine->seats;
-    *seat = ASYNCRT_NO_SEAT;
-    if (!seats->count || engine->lanes[index].priority > 0) return true;
-    if (!seats->lanes[index].seated) {
-        uint64_t claim = LOAD(seats->reports[index].claims[packet->sequence % ASYNCRT_DEPTH]);
-        if (claim == DROPPED_MARK(packet->sequence) || !asyncrt_needs_seat(packet)) {
-            asyncrt_seats_leave_line(seats, index);
+                     const struct asyncrt_packet *packet, int32_t *slot) {
+    struct asyncrt_stream_slots *slots = &engine->slots;
+    *slot = ASYNCRT_NO_SLOT;
+    if (!slots->count || engine->lanes[index].priority > 0) return true;
+    if (!slots->lanes[index].has_slot) {
+        uint64_t claim = LOAD(slots->reports[index].claims[packet->sequence % ASYNCRT_DEPTH]);
+        if (claim == DROPPED_MARK(packet->sequence) || !asyncrt_needs_slot(packet)) {
+            asyncrt_slots_stop_waiting(slots, index);
             return true;
         }
         if (unfinished_commands(engine, index)) return false; /* it would overtake them */
     }
-    return (*seat = asyncrt_seats_admit(seats, index)) != ASYNCRT_NO_SEAT;
+    return (*slot = asyncrt_slots_admit(slots, index)) != ASYNCRT_NO_SLOT;
 }
 
 static bool has_packet(struct asyncrt_engine *engine, uint32_t index) {
@@ -208,9 +208,9 @@ static bool dispatch_one(struct asyncrt_engine *engine, uint32_t index) {
         lane->priority = priority;
     }
     const struct asyncrt_packet *packet = (const void *)next;
-    int32_t seat;
+    int32_t slot;
     if (!packet->size) lane->position += ASYNCRT_RING_BYTES - lane->position % ASYNCRT_RING_BYTES;
-    else if (has_turn(engine, index, packet, &seat)) run_packet(engine, index, packet, seat);
+    else if (has_turn(engine, index, packet, &slot)) run_packet(engine, index, packet, slot);
     else return false;
     return true;
 }
@@ -235,7 +235,7 @@ static bool dispatch_round(struct beat *beat) {
 static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
     struct asyncrt_engine *engine = beat->engine;
     uint64_t patience = FOREVER;
-    bool awaits_turn = engine->seats.waiting;
+    bool awaits_turn = engine->slots.waiting;
     for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end && !halted(engine); i++) {
         if (!unfinished_commands(engine, i)) continue;
         if (engine->backend->check && now - beat->checked_at >= CHECK_INTERVAL) {
@@ -249,7 +249,7 @@ static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
             patience = asyncrt_clamp(idle / 8, CHECK_INTERVAL, LONGEST_CHECK_INTERVAL);
         }
     }
-    /* A full stream keeps the device busy between looks, but a seat that comes free stands empty. */
+    /* A full stream keeps the device busy between looks, but a slot that comes free stands empty. */
     if (awaits_turn && !halted(engine)) return asyncrt_clamp(idle / 16, BRIEF_SPIN, CHECK_INTERVAL);
     return patience;
 }
@@ -360,8 +360,8 @@ int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_bac
     /* Half the cores at most, so that the loop and other programs keep theirs. */
     engine->spare_cores = asyncrt_usable_cores() / 2;
     engine->backend = backend;
-    engine->seats = (struct asyncrt_seats){.count = backend->seats,
-                                           .can_give_up = can_give_up_seat,
+    engine->slots = (struct asyncrt_stream_slots){.count = backend->stream_slots,
+                                           .can_give_up = can_give_up_slot,
                                            .owner = engine,
                                            .reports = engine->control->reports.lanes};
     int status = asyncrt_start_thread(&engine->thread,

@@ -70,7 +70,7 @@ struct asyncrt_bell {
 
 struct asyncrt_lane_reports {
     struct asyncrt_bell bell;
-    uint64_t in_line_until; /* when it last stopped waiting for a seat; all ones while it waits */
+    uint64_t in_line_until; /* when it last stopped waiting for a slot; all ones while it waits */
     uint64_t padding[7];
     /* The dispatcher, to run an operation, and the program, to drop it, each swap in a mark made
      * from its sequence number. Whoever comes first wins. */

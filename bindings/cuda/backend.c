@@ -49,11 +49,11 @@ static int open_lane(void *self, uint32_t index, int32_t priority) {
     return 0;
 }
 
-static int begin(void *self, uint32_t index, int32_t seat) {
+static int begin(void *self, uint32_t index, int32_t slot) {
     struct asyncrt_cuda *cuda = self;
     struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-    int code = seat == ASYNCRT_NO_SEAT && !lane->own ? asyncrt_cuda_lend_stream(cuda, lane) : 0;
-    lane->stream = seat == ASYNCRT_NO_SEAT ? lane->own : cuda->seats[seat];
+    int code = slot == ASYNCRT_NO_SLOT && !lane->own ? asyncrt_cuda_lend_stream(cuda, lane) : 0;
+    lane->stream = slot == ASYNCRT_NO_SLOT ? lane->own : cuda->slot_streams[slot];
     return asyncrt_cuda_note(cuda, code);
 }
 
@@ -130,7 +130,7 @@ static uint32_t hardware_queues(void) {
     const char *chosen = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
     int count = chosen ? atoi(chosen) : 0;
     return count < USUAL_HARDWARE_QUEUES ? USUAL_HARDWARE_QUEUES
-           : count > ASYNCRT_MOST_SEATS  ? ASYNCRT_MOST_SEATS
+           : count > ASYNCRT_MOST_STREAM_SLOTS  ? ASYNCRT_MOST_STREAM_SLOTS
                                          : count;
 }
 
@@ -139,7 +139,7 @@ void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
         .self = cuda,
         /* A launch blocks once a hardware queue has about 1,020 entries. */
         .lane_capacity = 128,
-        .seats = hardware_queues(),
+        .stream_slots = hardware_queues(),
         .open_lane = open_lane,
         .close_lane = close_lane,
         .begin = begin,

@@ -153,8 +153,8 @@ struct asyncrt_cuda_function {
 enum { ASYNCRT_SPARE_STREAMS = 88 };
 
 struct asyncrt_cuda_lane {
-    void *stream; /* that of its latest operation: its seat's, or its own */
-    void *own;    /* NULL until it goes without a seat, and while another lane has taken it */
+    void *stream; /* that of its latest operation: its slot's, or its own */
+    void *own;    /* NULL until it goes without a slot, and while another lane has taken it */
     int32_t priority;
     uint64_t last_sequence;
 };
@@ -166,7 +166,7 @@ struct asyncrt_cuda {
     void *context;
     void *stamp_function;
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];
-    void *seats[ASYNCRT_MOST_SEATS], *spares[ASYNCRT_SPARE_STREAMS];
+    void *slot_streams[ASYNCRT_MOST_STREAM_SLOTS], *spares[ASYNCRT_SPARE_STREAMS];
     uint32_t spare_count, next_lender;
 };
 

@@ -1,7 +1,7 @@
-/* A stream for each seat, and one for each lane that has work without a seat.
+/* A stream for each slot, and one for each lane that has work without a slot.
  *
  * It is not enough that only a few streams are busy at once. The driver keeps them on separate
- * hardware queues only if they are the same few, so a seat's stream stays with the seat.
+ * hardware queues only if they are the same few, so a slot's stream stays with the slot.
  *
  * Now and then, creating a stream waits for every running kernel: on driver 580, the 36th did. That
  * would hold up all lanes. So streams are made ahead, and when those are gone, idle lanes give up
@@ -14,8 +14,8 @@ static int create(struct asyncrt_cuda *cuda, void **stream, int32_t priority) {
 }
 
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda) {
-    for (uint32_t seat = 0; seat < cuda->operations.seats; seat++) {
-        int code = create(cuda, &cuda->seats[seat], 0);
+    for (uint32_t slot = 0; slot < cuda->operations.stream_slots; slot++) {
+        int code = create(cuda, &cuda->slot_streams[slot], 0);
         if (code) return code;
     }
     for (int code; cuda->spare_count < ASYNCRT_SPARE_STREAMS; cuda->spare_count++)
@@ -24,9 +24,9 @@ int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda) {
 }
 
 void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda) {
-    for (uint32_t seat = 0; seat < cuda->operations.seats; seat++) {
-        if (cuda->seats[seat]) cuda->api.cuStreamDestroy_v2(cuda->seats[seat]);
-        cuda->seats[seat] = NULL;
+    for (uint32_t slot = 0; slot < cuda->operations.stream_slots; slot++) {
+        if (cuda->slot_streams[slot]) cuda->api.cuStreamDestroy_v2(cuda->slot_streams[slot]);
+        cuda->slot_streams[slot] = NULL;
     }
     while (cuda->spare_count) cuda->api.cuStreamDestroy_v2(cuda->spares[--cuda->spare_count]);
 }

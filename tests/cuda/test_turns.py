@@ -1,4 +1,4 @@
-"""More busy queues than the GPU has hardware queues: see bindings/core/seats.h."""
+"""More busy queues than the GPU has hardware queues: see bindings/core/stream_slots.h."""
 
 import os
 import time

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._errors import CompileError, DeviceUnavailableError, DriverError, OutOfMemoryError
 from ..protocol import DeviceInfo, Function, LoadedModule, Settings
-from . import shelf
+from . import module_cache
 from .api import Context, check, describe_code, driver_api, ffi, initialise, lib, number, query
 from .foreign import ForeignStreams
 from .memory import ExportedMemory
@@ -81,7 +81,7 @@ def _ask_for_core_dump(path: str) -> None:
 class _Module(NamedTuple):
     binary: bytes
     worth_keeping: bool
-    initial_values: dict[int, bytes] | None  # known if it came from the shelf
+    initial_values: dict[int, bytes] | None  # known if it came from the cache
     kept: list[Any]  # what its function handles point to
 
 
@@ -202,9 +202,9 @@ class Driver:
     def load(
         self, binary: bytes, kernels: list[str], variables: list[str], uses_channel: bool
     ) -> LoadedModule:
-        spare = shelf.take(self._context, binary)
-        module = spare.module if spare else self._load_image(binary)
-        values = spare.initial_values if spare else None
+        cached = module_cache.take(self._context, binary)
+        module = cached.module if cached else self._load_image(binary)
+        values = cached.initial_values if cached else None
         kept: list[Any] = []
         # Not if it has variables besides the channel's: another library may still be using them.
         worth_keeping = uses_channel and len(variables) == 1
@@ -223,9 +223,9 @@ class Driver:
         context, module = self._context, ffi.cast("void *", handle)
         binary, worth_keeping, values, _ = self._modules.pop(handle)
         if worth_keeping:
-            values = values or shelf.find_initial_values(context, binary, module)
+            values = values or module_cache.find_initial_values(context, binary, module)
         if values:
-            module = shelf.put(context, shelf.Spare(binary, module, values))
+            module = module_cache.put(context, module_cache.CachedModule(binary, module, values))
         if module:
             context.call("cuModuleUnload", module)
 

@@ -21,7 +21,7 @@ _MAX_VARIABLE_BYTES = 64 << 10
 _RELOCATED_DATA = re.compile(r"\.rela?\.nv\.(global|constant3)")
 
 
-class Spare(NamedTuple):
+class CachedModule(NamedTuple):
     binary: bytes
     module: Any
     initial_values: dict[int, bytes]  # by address; written, they make the module as good as new
@@ -30,22 +30,22 @@ class Spare(NamedTuple):
 _lock = threading.Lock()
 # Oldest first, by the context's id. Its address would not do: if another library destroys the
 # context, the next one has the same address and none of the modules.
-_shelves: defaultdict[int, list[Spare]] = defaultdict(list)
+_caches: defaultdict[int, list[CachedModule]] = defaultdict(list)
 
 
-def take(context: Context, binary: bytes) -> Spare | None:
+def take(context: Context, binary: bytes) -> CachedModule | None:
     with _lock:
-        shelf = _shelves[context.id]
-        places = [place for place, spare in enumerate(shelf) if spare.binary == binary]
-        return shelf.pop(places[-1]) if places else None
+        cache = _caches[context.id]
+        places = [place for place, entry in enumerate(cache) if entry.binary == binary]
+        return cache.pop(places[-1]) if places else None
 
 
-def put(context: Context, spare: Spare) -> Any:
+def put(context: Context, entry: CachedModule) -> Any:
     """Returns the module that must make room for it, if any."""
     with _lock:
-        shelf = _shelves[context.id]
-        shelf.append(spare)
-        return shelf.pop(0).module if len(shelf) > MAX_MODULES else None
+        cache = _caches[context.id]
+        cache.append(entry)
+        return cache.pop(0).module if len(cache) > MAX_MODULES else None
 
 
 def find_initial_values(context: Context, binary: bytes, module: Any) -> dict[int, bytes] | None:

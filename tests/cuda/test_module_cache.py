@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 import asyncrt
-from asyncrt._backends.cuda import shelf
+from asyncrt._backends.cuda import module_cache
 
 from ..isolation.helpers import until
 from .standin import reading
@@ -39,8 +39,8 @@ __global__ void call(int* out) {
 """
 
 
-def shelved():
-    return sum(map(len, shelf._shelves.values()))
+def cached():
+    return sum(map(len, module_cache._caches.values()))
 
 
 async def let_modules_go():
@@ -59,13 +59,13 @@ async def test_a_later_device_takes_the_module_of_an_earlier_one(driver):
     async with asyncrt.open_device("cuda"):  # so that the channel's address differs
         async with asyncrt.open_device("cuda") as device:
             await talk(device, await device.compile(SOURCE))
-        await until(shelved)
+        await until(cached)
     for _ in range(3):
         async with asyncrt.open_device("cuda") as device:
             module = await device.compile(SOURCE)
-            assert shelved() == 0
+            assert cached() == 0
             await talk(device, module)
-        assert await until(shelved) == 1
+        assert await until(cached) == 1
     assert driver == "gpu" or reading("module_loads") == 1
 
 
@@ -77,17 +77,17 @@ async def test_devices_that_are_open_together_have_a_module_each(driver):
             modules = [await device.compile(SOURCE) for device in devices]
             for device, module in zip(devices, modules, strict=True):
                 await talk(device, module)
-        assert await until(lambda: shelved() == 2)
+        assert await until(lambda: cached() == 2)
 
 
 @on_the_standin
 async def test_the_oldest_module_makes_room(driver):
-    shelf.MAX_MODULES = 2
+    module_cache.MAX_MODULES = 2
     async with asyncrt.open_device("cuda") as device:
         for number in 0, 1, 2, 1, 0:
             await device.compile(f"{SOURCE} __global__ void variant_{number}() {{}}")
             await let_modules_go()
-    assert await until(lambda: reading("live_modules") == shelved() == 2)
+    assert await until(lambda: reading("live_modules") == cached() == 2)
     assert reading("module_loads") == 4
 
 
@@ -106,7 +106,7 @@ async def test_other_modules_are_unloaded(driver, source):
     async with asyncrt.open_device("cuda") as device:
         await device.compile(source)
     assert await until(lambda: reading("live_modules") == 0)
-    assert (reading("module_loads"), shelved()) == (1, 0)
+    assert (reading("module_loads"), cached()) == (1, 0)
 
 
 @on_the_standin
@@ -121,7 +121,7 @@ async def test_the_module_of_an_abandoned_kernel_is_not_passed_on(driver):
             raise ZeroDivisionError
     assert caught.value.__notes__[0].endswith("abandoned")
     await let_modules_go()
-    assert (reading("live_modules"), shelved()) == (1, 0)
+    assert (reading("live_modules"), cached()) == (1, 0)
 
 
 async def test_a_module_that_is_taken_back_starts_afresh(driver):
@@ -129,13 +129,13 @@ async def test_a_module_that_is_taken_back_starts_afresh(driver):
         out = await device.zeros(1, "i4")
         for _ in range(3):
             module = await device.compile(HIDDEN_STATE)
-            assert shelved() == 0
+            assert cached() == 0
             for expected in 1042, 2044:
                 await device.queue.launch(module["tally"], out, grid=1, block=1)
                 assert await device.queue.read(out) == [expected]
             del module
             await let_modules_go()
-            await until(shelved)
+            await until(cached)
     assert driver == "gpu" or reading("module_loads") == 1
 
 
@@ -143,6 +143,6 @@ async def test_nothing_is_taken_from_a_context_that_another_library_destroyed(dr
     for _ in range(2):
         async with asyncrt.open_device("cuda") as device:
             await talk(device, await device.compile(SOURCE))
-        await until(lambda: len(shelf._shelves) == shelved())
+        await until(lambda: len(module_cache._caches) == cached())
         assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRelease_v2(0) == 0
-    assert shelved() == 2
+    assert cached() == 2

@@ -1,0 +1,66 @@
+/* A lane keeps its slot until another needs it, so with few lanes there is never a line. */
+#include "stream_slots.h"
+
+#include <string.h>
+
+#include "system.h"
+
+/* Operations that a lane may hand over before it must let those in line have a turn. */
+#define TURN 4
+
+bool asyncrt_needs_slot(const struct asyncrt_packet *packet) {
+    const char *end = (const char *)packet + packet->size;
+    for (const char *at = (const char *)(packet + 1); at < end;) {
+        const struct asyncrt_command *command = (const void *)at;
+        if (command->kind == ASYNCRT_LAUNCH || command->kind == ASYNCRT_FILL) return true;
+        at += command->size;
+    }
+    return false;
+}
+
+void asyncrt_slots_stop_waiting(struct asyncrt_stream_slots *slots, uint32_t lane) {
+    if (!slots->lanes[lane].in_line) return;
+    uint32_t *place = slots->line;
+    while (*place != lane) place++;
+    memmove(place, place + 1, (slots->line + --slots->waiting - place) * sizeof *place);
+    slots->lanes[lane].in_line = false;
+    STORE(slots->reports[lane].in_line_until, asyncrt_now());
+}
+
+static void start_waiting(struct asyncrt_stream_slots *slots, uint32_t lane) {
+    slots->line[slots->waiting++] = lane;
+    slots->lanes[lane].in_line = true;
+    STORE(slots->reports[lane].in_line_until, UINT64_MAX);
+}
+
+static bool vacate(struct asyncrt_stream_slots *slots, uint32_t slot) {
+    uint32_t holder = slots->holders[slot];
+    /* One that has only just got its slot is idle too. */
+    if (!slots->lanes[holder].operations || !slots->can_give_up(slots->owner, holder)) return false;
+    slots->lanes[holder].has_slot = false;
+    return true;
+}
+
+static void assign_free_slots(struct asyncrt_stream_slots *slots) {
+    for (uint32_t slot = slots->taken < slots->count ? slots->taken : 0;
+         slot < slots->count && slots->waiting; slot++) {
+        if (slot == slots->taken) slots->taken++;
+        else if (!vacate(slots, slot)) continue;
+        uint32_t lane = slots->holders[slot] = slots->line[0];
+        asyncrt_slots_stop_waiting(slots, lane);
+        slots->lanes[lane].has_slot = true;
+        slots->lanes[lane].slot = (int32_t)slot;
+        slots->lanes[lane].operations = 0;
+    }
+}
+
+int32_t asyncrt_slots_admit(struct asyncrt_stream_slots *slots, uint32_t lane) {
+    if (!slots->lanes[lane].has_slot) {
+        if (!slots->lanes[lane].in_line) start_waiting(slots, lane);
+        if (slots->line[0] == lane) assign_free_slots(slots);
+        if (!slots->lanes[lane].has_slot) return ASYNCRT_NO_SLOT;
+    }
+    if (slots->lanes[lane].operations >= TURN && slots->waiting) return ASYNCRT_NO_SLOT;
+    slots->lanes[lane].operations++;
+    return slots->lanes[lane].slot;
+}
