@@ -51,11 +51,35 @@ class Settings(NamedTuple):
     profile: bool = False  # the C `stamp` will be used
 
 
+class Occupancy(NamedTuple):
+    """What decides how many of a kernel's blocks the device holds at once."""
+
+    multiprocessors: int
+    warp_size: int
+    blocks_by_warps: bytes  # on one multiprocessor, of 1, 2, ... warps, with no dynamic memory
+    shared_capacity: int  # the bytes of one multiprocessor
+    shared_overhead: int  # what a block takes besides its dynamic shared memory
+    shared_granule: int  # a block's share is a multiple of this
+
+
 class Function(NamedTuple):
     handle: int  # what the C `launch` is given
     max_threads: int  # per block, for this kernel
     static_shared_bytes: int
     max_dynamic_shared_bytes: int
+    occupancy: Occupancy | None = None  # if the device takes cooperative launches
+
+    def resident_blocks(self, threads: int, shared_bytes: int) -> int:
+        """How many blocks a cooperative launch may have: 0 if the device refuses it."""
+        occupancy = self.occupancy
+        fits = 0 < threads <= self.max_threads and shared_bytes <= self.max_dynamic_shared_bytes
+        if occupancy is None or not fits:
+            return 0
+        blocks = occupancy.blocks_by_warps[(threads - 1) // occupancy.warp_size]
+        if shared := shared_bytes + occupancy.shared_overhead:
+            shared += -shared % occupancy.shared_granule
+            blocks = min(blocks, occupancy.shared_capacity // shared)
+        return blocks * occupancy.multiprocessors
 
 
 class LoadedModule(NamedTuple):
@@ -96,8 +120,13 @@ class Compiler(Protocol):
 
 
 class Driver(Protocol):
-    """One open device. Methods may block, may run in several threads at once, and raise only
-    asyncrt's errors. Their arguments and results are pickled when the engine is isolated.
+    """One open device. Methods may block, may run in several threads at once. Their arguments and
+    results are pickled when the engine is isolated.
+
+    A method that fails keeps nothing that it took. It raises one of asyncrt's errors, or an
+    `OSError` or `MemoryError`, which the server turns into one. A driver call that would wait for
+    running kernels, and hold up launches meanwhile, is made in a pause: see
+    bindings/core/throttle.h.
     """
 
     info: DeviceInfo
@@ -133,10 +162,11 @@ class Driver(Protocol):
     def free_bytes(self) -> int: ...
 
     def load(
-        self, binary: bytes, kernels: list[str], variables: list[str], uses_channel: bool
+        self, binary: bytes, kernels: list[str], variables: list[str], channel: int | None
     ) -> LoadedModule:
         """Loads a fresh instance, with variables of its own, and looks up these symbols.
 
+        With a `channel`, the last variable is the device library's, and is set to that address.
         Raises `CompileError` for an image that this device cannot run.
         """
 
@@ -144,9 +174,6 @@ class Driver(Protocol):
 
     def write(self, address: int, data: bytes) -> None:
         """Writes to a module's variable or to allocated memory, outside any lane."""
-
-    def resident_blocks(self, function: int, threads: int, shared_bytes: int) -> int:
-        """How many blocks a cooperative launch may have: 0 if the device refuses those."""
 
     def close(self) -> None:
         """Called last, with every lane idle, every module unloaded and all memory released."""

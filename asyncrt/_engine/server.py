@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import functools
 import logging
 import os
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from .._backends import driver_module
 from .._backends.protocol import DeviceInfo, Function, Settings
 from .._binding import native
+from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
 from .memory import Descriptor, Extent, check
 
 _ffi, _lib = native("core")
 logger = logging.getLogger("asyncrt.engine")
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class Opening(NamedTuple):
@@ -35,12 +42,39 @@ class Loading(NamedTuple):
     channel_symbol: str | None
 
 
+def _typed_error(request: str, error: OSError | MemoryError) -> AsyncRTError:
+    code = error.errno if isinstance(error, OSError) else errno.ENOMEM
+    message = f"the engine could not {request}: {os.strerror(code) if code else error}"
+    if code == errno.EMFILE:
+        message += "; close some files, or raise `ulimit -n`"
+    if request in ("open", "start"):
+        return DeviceUnavailableError(message)
+    if code in (errno.ENOMEM, errno.ENOSPC):
+        return OutOfMemoryError(message)
+    return DriverError(message, code=code)
+
+
+def _request(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Turns the system's errors into asyncrt's."""
+
+    @functools.wraps(method)
+    def serve(*args: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return method(*args, **keywords)
+        except AsyncRTError:
+            raise
+        except (OSError, MemoryError) as error:
+            raise _typed_error(method.__name__, error) from error
+
+    return serve
+
+
 class Server:
+    @_request
     def open(self, opening: Opening) -> tuple[DeviceInfo, bool]:
         """Also says whether each lane has a thread. Dispatching does not start yet."""
         self._opening = opening
         self._modules: dict[int, int] = {}
-        self._functions: dict[int, int] = {}
         self._allocated: dict[int, int] = {}  # sizes, by address
         self._shared: set[Extent] = set()
         self._channel = opening.control.address + _ffi.offsetof("struct asyncrt_control", "channel")
@@ -56,16 +90,17 @@ class Server:
         settings = Settings(
             opening.ordinal, opening.isolated, host, opening.core_dump, opening.profile
         )
-        try:
-            self.driver = driver_module(opening.backend).Driver(settings)
-        except BaseException:
-            _lib.asyncrt_engine_free(self._engine)
-            raise
         self._channel_bytes = sum(opening.control[:2]) - self._channel
-        self.driver.pin(self._channel, self._channel_bytes)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(_lib.asyncrt_engine_free, self._engine)
+            self.driver = driver_module(opening.backend).Driver(settings)
+            on_failure.callback(_attempt, self.driver.close)
+            self.driver.pin(self._channel, self._channel_bytes)
+            on_failure.pop_all()
         self._backend = _ffi.cast("struct asyncrt_backend *", self.driver.operations)
         return self.driver.info, self._backend.thread_per_lane
 
+    @_request
     def start(self, cores: frozenset[int]) -> None:
         # Affinity is the calling thread's alone, and new threads inherit it.
         before = os.sched_getaffinity(0)
@@ -87,6 +122,7 @@ class Server:
         if self._opening.isolated:
             _lib.asyncrt_unmap(extent.address, extent.size, False)
 
+    @_request
     def share(self, extent: Extent) -> None:
         self._map(extent)
         try:
@@ -96,56 +132,61 @@ class Server:
             raise
         self._shared.add(extent)
 
+    @_request
     def unshare(self, extent: Extent) -> None:
         self._shared.discard(extent)
         self.driver.unpin(extent.address, extent.size)
         self._unmap(extent)
 
+    @_request
     def allocate(self, size: int) -> tuple[int, Descriptor | None]:
         address, descriptor = self.driver.allocate(size)
         self._allocated[address] = size
         return address, None if descriptor is None else Descriptor(descriptor)
 
+    @_request
     def adopt(self, address: int, size: int, descriptor: Descriptor | None) -> None:
         self.driver.adopt(address, size, descriptor.number if descriptor else None)
 
+    @_request
     def release(self, address: int, size: int) -> None:
         self._allocated.pop(address, None)
         self.driver.release(address, size)
 
+    @_request
     def free_bytes(self) -> int:
         return self.driver.free_bytes()
 
+    @_request
     def finish_foreign_work(self) -> None:
         if foreign := getattr(self.driver, "foreign", None):
             foreign.finish()
 
+    @_request
     def load(self, loading: Loading) -> tuple[list[Function], list[int]]:
         """Replaces the module of the same key. Returns functions, and variables' addresses."""
         hidden = [loading.channel_symbol] if loading.channel_symbol else []
+        channel = self._channel if hidden else None
         module = self.driver.load(
-            loading.binary, list(loading.kernels), loading.variables + hidden, bool(hidden)
+            loading.binary, list(loading.kernels), loading.variables + hidden, channel
         )
-        self.unload(loading.key)
-        self._modules[loading.key] = module.handle
-        if hidden:
-            self.driver.write(module.variables[-1], self._channel.to_bytes(8, "little"))
+        replaced, self._modules[loading.key] = self._modules.get(loading.key), module.handle
         for index, function in zip(loading.kernels.values(), module.functions, strict=True):
-            self._functions[index] = function.handle
             _lib.asyncrt_engine_bind(self._engine, index, function.handle)
+        if replaced is not None:
+            self.driver.unload(replaced)
         return module.functions, module.variables[: len(loading.variables)]
 
+    @_request
     def unload(self, key: int) -> None:
         if key in self._modules:
             self.driver.unload(self._modules.pop(key))
 
+    @_request
     def paint(self, patches: list[tuple[int, bytes, int]]) -> None:
         """Writes each pattern, repeated so many times, at its address."""
         for address, pattern, count in patches:
             self.driver.write(address, pattern * count)
-
-    def resident_blocks(self, index: int, threads: int, shared_bytes: int) -> int:
-        return self.driver.resident_blocks(self._functions[index], threads, shared_bytes)
 
     def close(self, kept: list[tuple[int, int]]) -> None:
         """Lanes go before the code and the memory that they use. The `kept` allocations stay."""

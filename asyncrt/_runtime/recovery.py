@@ -94,7 +94,7 @@ class Recovery:
             self._set_alarm(now + _DUMP_PATIENCE_NS if engine.ending is None else 0)
             return []
         for lane, (deadline, work) in self._deadlines.items():  # waiting for a turn does not count
-            start = lib.asyncrt_lane_in_line_until(lane.native, work.sequence)
+            start = lib.asyncrt_lane_held_back_until(lane.native, work.sequence)
             if work.timeout:
                 self._deadlines[lane] = max(deadline, start + int(work.timeout * 1e9)), work
         self._runtime.collect()  # the loop may have been away while they finished in time

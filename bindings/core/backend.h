@@ -43,6 +43,8 @@ struct asyncrt_host {
 };
 
 enum { ASYNCRT_NO_SLOT = -1, ASYNCRT_MOST_STREAM_SLOTS = 32 };
+/* The kinds of hardware queue, as flags. Kernels go through compute queues. */
+enum { ASYNCRT_COMPUTE_QUEUE = 1, ASYNCRT_COPY_QUEUE = 2 };
 
 /* Each command goes to the end of a lane, and must run after all of that lane's earlier ones.
  * It returns 0, or a code of the back end: the operation then fails with DriverError, and its
@@ -55,8 +57,12 @@ struct asyncrt_backend {
     /* Commands (`complete` included) that may be unfinished on a lane before the dispatcher
      * holds the next operation back. One operation has at most 300. */
     uint32_t lane_capacity;
-    /* If not 0, lanes take turns at this many hardware queues: see stream_slots.h. */
+    /* If not 0, lanes take turns at this many compute queues: see stream_slots.h. */
     uint32_t stream_slots;
+    /* Which kinds of hardware queue a copy may go through. NULL if there are no stream slots. */
+    uint32_t (*queues_for_copy)(void *self, uint64_t to, uint64_t from, uint64_t bytes);
+    /* If not 0, the engines of a process that have the same number pause together: see throttle.h. */
+    uint64_t context;
     /* On the lane's dispatcher thread, before its first command, and again, with the lane idle,
      * when a queue of another priority takes it over. Higher is more urgent. */
     int (*open_lane)(void *self, uint32_t lane, int32_t priority);

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "process.h"
+
 /* A launch onto a sleeping dispatcher and an idle GPU finishes well within the long spin. After a
  * spin in vain the loop is spared: for a while, spins cover only a launch on the hot path. */
 #define LONG_SPIN (350 * MICROSECONDS)
@@ -42,7 +44,7 @@ static void reset_lane(struct asyncrt_lane *lane) {
     lane->head = lane->tail = 0;
     STORE(lane->orders->head, 0);
     for (int i = 0; i < ASYNCRT_DEPTH; i++) STORE(lane->reports->claims[i], 0);
-    STORE(lane->reports->in_line_until, 0);
+    STORE(lane->reports->accepted, 0);
     memset(lane->reports->refusals, 0, sizeof lane->reports->refusals);
     struct asyncrt_client *client = lane->client;
     memset(client->control->channel.statuses[lane - client->lanes], 0,
@@ -277,8 +279,14 @@ bool asyncrt_lane_was_taken(struct asyncrt_lane *lane, uint64_t sequence) {
     return LOAD(lane->reports->claims[sequence % ASYNCRT_DEPTH]) == TAKEN_MARK(sequence);
 }
 
-uint64_t asyncrt_lane_in_line_until(struct asyncrt_lane *lane, uint64_t sequence) {
-    bool taken = asyncrt_lane_was_taken(lane, sequence); /* first: it leaves the line before that */
-    uint64_t until = LOAD(lane->reports->in_line_until), now = asyncrt_now();
-    return until <= now ? until : taken ? 0 : now;
+uint64_t asyncrt_lane_held_back_until(struct asyncrt_lane *lane, uint64_t sequence) {
+    struct asyncrt_client *client = lane->client;
+    if (LOAD(client->thread_per_lane)) return 0; /* a lane's own thread waits for no other */
+    /* Acquire: the time was written before the sequence number. */
+    if (LOAD(lane->reports->accepted) >= sequence) {
+        uint64_t at = LOAD(lane->reports->accepted_at[sequence % ASYNCRT_DEPTH]);
+        return at <= asyncrt_now() ? at : 0;
+    }
+    /* A stopped engine would hold it back for ever, and only a timeout can end that. */
+    return asyncrt_process_is_stopped(LOAD(client->control->reports.process)) ? 0 : asyncrt_now();
 }

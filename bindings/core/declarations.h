@@ -21,6 +21,17 @@ int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_bac
 void asyncrt_engine_stop(struct asyncrt_engine *engine);
 void asyncrt_engine_free(struct asyncrt_engine *engine);
 
+/* A time in which the engines of a context have no work on the device: see throttle.h. The caller
+ * sets `context`, and keeps the struct until the pause has ended. */
+struct asyncrt_pause {
+    uint64_t context;
+    struct asyncrt_pause *next;
+};
+/* Blocks until the pause has begun. `host` is that of the engine which asks, or NULL once that has
+ * been freed. False, with no pause, if that engine was halted or stopped and left work running. */
+bool asyncrt_pause_begin(struct asyncrt_pause *pause, struct asyncrt_host *host);
+void asyncrt_pause_end(struct asyncrt_pause *pause);
+
 /* The program's side: lanes, and the watcher thread. Call these from one thread at a time. */
 
 enum {
@@ -71,7 +82,9 @@ uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence);
 /* True if the dispatcher had not taken the operation, and now never will. */
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence);
 bool asyncrt_lane_was_taken(struct asyncrt_lane *lane, uint64_t sequence);
-/* For the lane's oldest unfinished operation: a time, up to now, until which it had no slot. */
-uint64_t asyncrt_lane_in_line_until(struct asyncrt_lane *lane, uint64_t sequence);
+/* For the lane's oldest unfinished operation: the time at which the driver accepted it, or the
+ * present if it still waits for that. Its timeout counts from then. 0 if no wait is to be excused,
+ * as while the engine's process is stopped. */
+uint64_t asyncrt_lane_held_back_until(struct asyncrt_lane *lane, uint64_t sequence);
 
 #endif

@@ -3,8 +3,10 @@
 #include <sys/prctl.h>
 
 #include "declarations.h"
+#include "process.h"
 #include "stream_slots.h"
 #include "system.h"
+#include "throttle.h"
 
 /* Long enough for a loop that has itself just been woken to come with the next launch. */
 #define SPIN (400 * MICROSECONDS)
@@ -24,7 +26,9 @@ struct lane {
     bool opened;
     int32_t priority;
     uint64_t position;
-    uint64_t dispatched;                  /* the last sequence number, or 0 */
+    uint64_t last_launch;                 /* its sequence number, or 0 */
+    uint64_t classified;                  /* the operation that `queues` describes */
+    uint32_t queues;                      /* the kinds of hardware queue that it goes through */
     uint64_t commands;                    /* issued so far */
     uint64_t finished;                    /* of those, at the last look */
     uint64_t commands_before[ASYNCRT_DEPTH]; /* each operation in flight */
@@ -39,6 +43,7 @@ struct asyncrt_engine {
     uint32_t stopping, claimed, reported;
     int spare_cores; /* that dispatchers may still spin on */
     struct asyncrt_stream_slots slots;
+    struct asyncrt_throttle throttle;
     uint64_t *offered; /* the claim of the operation whose first command `thread` is enqueueing */
     uint64_t functions[ASYNCRT_FUNCTIONS];
     struct lane lanes[ASYNCRT_LANES];
@@ -103,6 +108,13 @@ static void break_down(struct asyncrt_engine *engine, int code) {
         report_fault(&engine->host, &(struct asyncrt_fault){.code = code, .lane = -1});
 }
 
+/* The operation's timeout counts from here. A launch is accepted as soon as its own call returns,
+ * since the next call may be stuck behind that very kernel. */
+static void note_acceptance(struct asyncrt_lane_reports *reports, uint64_t sequence) {
+    STORE(reports->accepted_at[sequence % ASYNCRT_DEPTH], asyncrt_now());
+    STORE(reports->accepted, sequence); /* the program reads the time once it has seen this */
+}
+
 static void run_packet(struct asyncrt_engine *engine, uint32_t index,
                        const struct asyncrt_packet *packet, int32_t slot) {
     const struct asyncrt_backend *backend = engine->backend;
@@ -118,7 +130,7 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
     }
 
     lane->position += packet->size;
-    lane->dispatched = sequence;
+    STORE(engine->throttle.lanes[index].dispatched, sequence);
     lane->commands_before[entry] = lane->commands++;
     if (SWAP(reports->claims[entry], TAKEN_MARK(sequence)) == DROPPED_MARK(sequence)) end = first;
     for (const char *at = first; at < end && status == 0; lane->commands++) {
@@ -128,8 +140,13 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
         status = run_command(engine, index, command);
         if (status && LOAD(engine->claimed)) withdraw_offer(engine);
         if (offering) engine->offered = NULL;
+        if (command->kind == ASYNCRT_LAUNCH && lane->last_launch != sequence) {
+            lane->last_launch = sequence;
+            note_acceptance(reports, sequence);
+        }
         at += command->size;
     }
+    if (lane->last_launch != sequence) note_acceptance(reports, sequence);
     if (status && LOAD(engine->claimed)) return;
     if (status) {
         STORE(reports->refusals[entry], status);
@@ -146,9 +163,10 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
 
 static uint64_t unfinished_commands(struct asyncrt_engine *engine, uint32_t index) {
     struct lane *lane = &engine->lanes[index];
-    if (!lane->dispatched || engine->backend->thread_per_lane) return 0;
+    uint64_t dispatched = LOAD(engine->throttle.lanes[index].dispatched);
+    if (!dispatched || engine->backend->thread_per_lane) return 0;
     uint64_t completed = LOAD(engine->control->channel.counters[index].completed);
-    if (completed >= lane->dispatched) return 0;
+    if (completed >= dispatched) return 0;
     return lane->commands - lane->commands_before[(completed + 1) % ASYNCRT_DEPTH];
 }
 
@@ -156,9 +174,10 @@ static uint64_t unfinished_commands(struct asyncrt_engine *engine, uint32_t inde
  * counter, so reading it is a cache miss, which most launches can do without. */
 static bool has_room(struct asyncrt_engine *engine, uint32_t index) {
     struct lane *lane = &engine->lanes[index];
-    if (lane->commands - lane->finished < engine->backend->lane_capacity) return true;
+    uint32_t capacity = LOAD(engine->throttle.lanes[index].capacity);
+    if (lane->commands - lane->finished < capacity) return true;
     lane->finished = lane->commands - unfinished_commands(engine, index);
-    return lane->commands - lane->finished < engine->backend->lane_capacity;
+    return lane->commands - lane->finished < capacity;
 }
 
 static bool can_give_up_slot(void *owner, uint32_t index) {
@@ -166,19 +185,49 @@ static bool can_give_up_slot(void *owner, uint32_t index) {
     return engine->lanes[index].priority > 0 || !unfinished_commands(engine, index);
 }
 
+/* The kinds of hardware queue that the packet goes through, up to its first kernel. */
+static uint32_t queues_for(struct asyncrt_engine *engine, struct lane *lane,
+                           const struct asyncrt_packet *packet) {
+    const struct asyncrt_backend *backend = engine->backend;
+    const char *at = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
+    if (at < end && ((const struct asyncrt_command *)at)->kind == ASYNCRT_LAUNCH)
+        return ASYNCRT_COMPUTE_QUEUE;
+    if (lane->classified == packet->sequence) return lane->queues; /* a held packet is asked often */
+    lane->classified = packet->sequence;
+    lane->queues = 0;
+    while (at < end) {
+        const struct asyncrt_command *command = (const void *)at;
+        const struct asyncrt_operands *with = &command->operands;
+        lane->queues |= command->kind == ASYNCRT_COPY
+                            ? backend->queues_for_copy(backend->self, with->to, with->from, with->count)
+                            : ASYNCRT_COMPUTE_QUEUE;
+        at = command->kind == ASYNCRT_LAUNCH ? end : at + command->size;
+    }
+    return lane->queues;
+}
+
 /* Whether the packet may go now, and through which slot. An urgent lane never waits for one. */
 static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
                      const struct asyncrt_packet *packet, int32_t *slot) {
     struct asyncrt_stream_slots *slots = &engine->slots;
+    struct lane *lane = &engine->lanes[index];
     *slot = ASYNCRT_NO_SLOT;
-    if (!slots->count || engine->lanes[index].priority > 0) return true;
+    if (!slots->count) return true;
+    uint32_t queues = queues_for(engine, lane, packet);
+    /* Streams share a few copy queues. A copy that waited for its kernel there would hold up
+     * other lanes' copies. */
+    if (queues & ASYNCRT_COPY_QUEUE &&
+        LOAD(engine->control->channel.counters[index].completed) < lane->last_launch)
+        return false;
+    if (lane->priority > 0) return true;
     if (!slots->lanes[index].has_slot) {
-        uint64_t claim = LOAD(slots->reports[index].claims[packet->sequence % ASYNCRT_DEPTH]);
-        if (claim == DROPPED_MARK(packet->sequence) || !asyncrt_needs_slot(packet)) {
-            asyncrt_slots_stop_waiting(slots, index);
-            return true;
-        }
-        if (unfinished_commands(engine, index)) return false; /* it would overtake them */
+        const uint64_t *claims = engine->control->reports.lanes[index].claims;
+        if (LOAD(claims[packet->sequence % ASYNCRT_DEPTH]) == DROPPED_MARK(packet->sequence)) queues = 0;
+        if (!(queues & ASYNCRT_COMPUTE_QUEUE)) asyncrt_slots_stop_waiting(slots, index);
+        if (queues == ASYNCRT_COPY_QUEUE) return true;
+        /* In a slot it would overtake them. And a counter write alone may take a compute queue. */
+        if (unfinished_commands(engine, index)) return false;
+        if (!queues) return true;
     }
     return (*slot = asyncrt_slots_admit(slots, index)) != ASYNCRT_NO_SLOT;
 }
@@ -195,7 +244,11 @@ static bool dispatch_one(struct asyncrt_engine *engine, uint32_t index) {
     const unsigned char *next = &engine->control->orders.rings[index][lane->position % ASYNCRT_RING_BYTES];
     __builtin_prefetch(next);
     __builtin_prefetch(next + 64);
-    if (!has_packet(engine, index) || halted(engine) || !has_room(engine, index)) return false;
+    if (!has_packet(engine, index) || halted(engine)) return false;
+    if (!has_room(engine, index)) {
+        asyncrt_slots_stop_waiting(&engine->slots, index); /* a held lane must not block the line */
+        return false;
+    }
 
     int32_t priority = LOAD(engine->control->orders.lanes[index].priority);
     if (!lane->opened || priority != lane->priority) {
@@ -226,6 +279,7 @@ struct beat {
 
 static bool dispatch_round(struct beat *beat) {
     bool progress = false;
+    asyncrt_throttle_answer(&beat->engine->throttle);
     for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end; i++)
         for (int n = 0; n < BURST && dispatch_one(beat->engine, i); n++) progress = true;
     return progress;
@@ -244,13 +298,14 @@ static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
         }
         if (has_packet(engine, i)) {
             patience = asyncrt_clamp(idle / 2, BRIEF_SPIN, CHECK_INTERVAL);
-            awaits_turn |= has_room(engine, i);
+            awaits_turn |= has_room(engine, i) ||
+                           LOAD(engine->throttle.lanes[i].capacity) < engine->backend->lane_capacity;
         } else if (patience == FOREVER) {
             patience = asyncrt_clamp(idle / 8, CHECK_INTERVAL, LONGEST_CHECK_INTERVAL);
         }
     }
-    /* A full stream keeps the device busy between looks, but a slot that comes free stands empty. */
-    if (awaits_turn && !halted(engine)) return asyncrt_clamp(idle / 16, BRIEF_SPIN, CHECK_INTERVAL);
+    /* A full stream keeps the device busy between looks, but not so a lane that is held back. */
+    if (awaits_turn && !halted(engine)) return asyncrt_clamp(idle / 32, BRIEF_SPIN, CHECK_INTERVAL);
     return patience;
 }
 
@@ -347,6 +402,8 @@ struct asyncrt_engine *asyncrt_engine_new(struct asyncrt_control *control, int e
     engine->host = (struct asyncrt_host){&control->channel, claim_fault, report_fault, notify};
     engine->control = control;
     engine->exception_descriptor = exception_descriptor;
+    engine->throttle.control = control;
+    engine->throttle.faulted = &engine->claimed;
     return engine;
 }
 
@@ -360,21 +417,29 @@ int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_bac
     /* Half the cores at most, so that the loop and other programs keep theirs. */
     engine->spare_cores = asyncrt_usable_cores() / 2;
     engine->backend = backend;
-    engine->slots = (struct asyncrt_stream_slots){.count = backend->stream_slots,
-                                           .can_give_up = can_give_up_slot,
-                                           .owner = engine,
-                                           .reports = engine->control->reports.lanes};
+    engine->slots = (struct asyncrt_stream_slots){
+        .count = backend->stream_slots, .can_give_up = can_give_up_slot, .owner = engine};
+    STORE(engine->control->reports.process, asyncrt_process_number());
+    asyncrt_throttle_attach(&engine->throttle, backend);
     int status = asyncrt_start_thread(&engine->thread,
                                       backend->thread_per_lane ? start_lane_threads : serve_all_lanes,
                                       engine, "asyncrt-engine");
-    if (status) engine->backend = NULL;
+    if (status) {
+        asyncrt_throttle_detach(&engine->throttle);
+        engine->backend = NULL;
+    }
     return status;
 }
 
 void asyncrt_engine_stop(struct asyncrt_engine *engine) {
     if (!engine->backend || SWAP(engine->stopping, 1)) return;
+    asyncrt_throttle_detach(&engine->throttle);
     asyncrt_ring_bell(&engine->control->reports.bell);
     pthread_join(engine->thread, NULL);
+}
+
+bool asyncrt_pause_begin(struct asyncrt_pause *pause, struct asyncrt_host *host) {
+    return asyncrt_throttle_pause(pause, host ? &((struct asyncrt_engine *)host)->throttle : NULL);
 }
 
 void asyncrt_engine_free(struct asyncrt_engine *engine) { free(engine); }

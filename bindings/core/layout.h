@@ -70,12 +70,13 @@ struct asyncrt_bell {
 
 struct asyncrt_lane_reports {
     struct asyncrt_bell bell;
-    uint64_t in_line_until; /* when it last stopped waiting for a slot; all ones while it waits */
+    uint64_t accepted; /* the last operation that the driver has accepted; its time is set first */
     uint64_t padding[7];
     /* The dispatcher, to run an operation, and the program, to drop it, each swap in a mark made
      * from its sequence number. Whoever comes first wins. */
     uint64_t claims[ASYNCRT_DEPTH];
     int32_t refusals[ASYNCRT_DEPTH]; /* the back end's code for a command that it refused */
+    uint64_t accepted_at[ASYNCRT_DEPTH];
 };
 
 enum { ASYNCRT_FAULT_CLAIMED = 0x434c4149, ASYNCRT_FAULT_POSTED = 0x504f5354 };
@@ -84,7 +85,8 @@ struct asyncrt_reports {
     uint64_t canary;
     uint32_t fault_state;
     uint32_t refusal_count;
-    uint64_t padding[6];
+    uint64_t process; /* the engine's number under /proc, or 0 */
+    uint64_t padding[5];
     uint32_t knocks;    /* the futex word on which the watcher sleeps */
     uint32_t listening; /* the watcher wants to be woken by a knock */
     uint32_t knock_padding[14];

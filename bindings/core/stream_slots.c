@@ -3,20 +3,8 @@
 
 #include <string.h>
 
-#include "system.h"
-
 /* Operations that a lane may hand over before it must let those in line have a turn. */
 #define TURN 4
-
-bool asyncrt_needs_slot(const struct asyncrt_packet *packet) {
-    const char *end = (const char *)packet + packet->size;
-    for (const char *at = (const char *)(packet + 1); at < end;) {
-        const struct asyncrt_command *command = (const void *)at;
-        if (command->kind == ASYNCRT_LAUNCH || command->kind == ASYNCRT_FILL) return true;
-        at += command->size;
-    }
-    return false;
-}
 
 void asyncrt_slots_stop_waiting(struct asyncrt_stream_slots *slots, uint32_t lane) {
     if (!slots->lanes[lane].in_line) return;
@@ -24,13 +12,11 @@ void asyncrt_slots_stop_waiting(struct asyncrt_stream_slots *slots, uint32_t lan
     while (*place != lane) place++;
     memmove(place, place + 1, (slots->line + --slots->waiting - place) * sizeof *place);
     slots->lanes[lane].in_line = false;
-    STORE(slots->reports[lane].in_line_until, asyncrt_now());
 }
 
 static void start_waiting(struct asyncrt_stream_slots *slots, uint32_t lane) {
     slots->line[slots->waiting++] = lane;
     slots->lanes[lane].in_line = true;
-    STORE(slots->reports[lane].in_line_until, UINT64_MAX);
 }
 
 static bool vacate(struct asyncrt_stream_slots *slots, uint32_t slot) {

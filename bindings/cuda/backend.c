@@ -5,6 +5,9 @@
 #include "declarations.h"
 
 enum { MAX_ARGUMENT_BYTES = 4096, USUAL_HARDWARE_QUEUES = 8 };
+/* On an H200 with driver 580, uploads of up to 16 KiB went through a compute queue, and those from
+ * 32 KiB through a copy queue. */
+enum { SMALL_UPLOAD = 16 << 10, LARGE_UPLOAD = 32 << 10 };
 
 void *asyncrt_cuda_open_library(const char *name) { return dlopen(name, RTLD_NOW); }
 void *asyncrt_cuda_find_symbol(void *library, const char *name) { return dlsym(library, name); }
@@ -82,6 +85,19 @@ static int launch(void *self, uint32_t lane, uint64_t handle, const struct async
                                                             shared, stream, parameters, NULL));
 }
 
+static bool is_on_host(struct asyncrt_cuda *cuda, uint64_t address) {
+    unsigned type = 0;
+    cuda->api.cuPointerGetAttribute(&type, ASYNCRT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
+    return type == ASYNCRT_CU_MEMORYTYPE_HOST;
+}
+
+/* Within the device, copies of every size that was tried, up to 16 MB, took a compute queue. */
+static uint32_t queues_for_copy(void *self, uint64_t to, uint64_t from, uint64_t bytes) {
+    if (is_on_host(self, to)) return ASYNCRT_COPY_QUEUE;
+    if (bytes <= SMALL_UPLOAD || !is_on_host(self, from)) return ASYNCRT_COMPUTE_QUEUE;
+    return bytes < LARGE_UPLOAD ? ASYNCRT_COMPUTE_QUEUE | ASYNCRT_COPY_QUEUE : ASYNCRT_COPY_QUEUE;
+}
+
 static int copy(void *self, uint32_t lane, uint64_t to, uint64_t from, uint64_t bytes) {
     struct asyncrt_cuda *cuda = self;
     return asyncrt_cuda_note(cuda, cuda->api.cuMemcpyAsync(to, from, bytes, cuda->lanes[lane].stream));
@@ -140,6 +156,8 @@ void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
         /* A launch blocks once a hardware queue has about 1,020 entries. */
         .lane_capacity = 128,
         .stream_slots = hardware_queues(),
+        .queues_for_copy = queues_for_copy,
+        .context = (uintptr_t)cuda->context,
         .open_lane = open_lane,
         .close_lane = close_lane,
         .begin = begin,

@@ -14,6 +14,7 @@ enum {
     ASYNCRT_CUDA_ERROR_NO_DEVICE = 100,
     ASYNCRT_CUDA_ERROR_ECC_UNCORRECTABLE = 214,
     ASYNCRT_CUDA_ERROR_NVLINK_UNCORRECTABLE = 220,
+    ASYNCRT_CUDA_ERROR_OPERATING_SYSTEM = 304,
     ASYNCRT_CUDA_ERROR_NOT_READY = 600,
     ASYNCRT_CUDA_ERROR_ILLEGAL_ADDRESS = 700,
     ASYNCRT_CUDA_ERROR_LAUNCH_TIMEOUT = 702,
@@ -33,13 +34,21 @@ enum {
     ASYNCRT_CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z = 7,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_WARP_SIZE = 10,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+    ASYNCRT_CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+    ASYNCRT_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM = 91,
+    ASYNCRT_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH = 95,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+    ASYNCRT_CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
     ASYNCRT_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
     ASYNCRT_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+    ASYNCRT_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
     ASYNCRT_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    ASYNCRT_CU_LIMIT_STACK_SIZE = 0,
+    ASYNCRT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    ASYNCRT_CU_MEMORYTYPE_HOST = 1,
     ASYNCRT_CU_JIT_ERROR_LOG_BUFFER = 5,
     ASYNCRT_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
     ASYNCRT_CU_STREAM_NON_BLOCKING = 1,
@@ -89,6 +98,9 @@ struct asyncrt_cuda_api {
     int (*cuCtxPushCurrent_v2)(void *context);
     int (*cuCtxPopCurrent_v2)(void **context);
     int (*cuCtxSynchronize)(void);
+    int (*cuCtxGetLimit)(size_t *value, int limit);
+    int (*cuCtxSetLimit)(int limit, size_t value);
+    int (*cuPointerGetAttribute)(void *value, int attribute, unsigned long long address);
     int (*cuMemGetInfo_v2)(size_t *free, size_t *total);
     int (*cuMemAlloc_v2)(unsigned long long *address, size_t bytes);
     int (*cuMemFree_v2)(unsigned long long address);
@@ -175,10 +187,15 @@ void *asyncrt_cuda_open_library(const char *name);
 void *asyncrt_cuda_find_symbol(void *library, const char *name);
 const char *asyncrt_cuda_loader_error(void);
 
-/* Fills in `operations`. */
+/* Fills in `operations`, once `context` is set. */
 void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda);
 /* Reports a fault if the code is one that ends the context. Returns the code. */
 int asyncrt_cuda_note(struct asyncrt_cuda *cuda, int code);
+
+/* With the context current. How many blocks of 1, 2, ... warps fit on a multiprocessor when they
+ * have no dynamic shared memory: a byte each, for as many warps as `max_threads` needs. */
+void asyncrt_cuda_blocks_by_warps(struct asyncrt_cuda *cuda, void *function, int max_threads,
+                                  int warp_size, unsigned char *counts);
 
 /* With the context current, before the dispatcher starts. */
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda);

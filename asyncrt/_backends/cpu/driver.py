@@ -64,7 +64,7 @@ class Driver:
         return memory_bytes("MemAvailable")
 
     def load(
-        self, binary: bytes, kernels: list[str], variables: list[str], uses_channel: bool
+        self, binary: bytes, kernels: list[str], variables: list[str], channel: int | None
     ) -> LoadedModule:
         library = self._open_library(binary)
         try:
@@ -74,6 +74,8 @@ class Driver:
             self._lib.dlclose(library)
             raise
         addresses = [self._ffi.cast("uintptr_t *", each)[0] for each in pointers]
+        if channel:
+            self.write(addresses[-1], channel.to_bytes(8, "little"))
         return LoadedModule(self._address(library), functions, addresses)
 
     def unload(self, handle: int) -> None:
@@ -81,9 +83,6 @@ class Driver:
 
     def write(self, address: int, data: bytes) -> None:
         self._ffi.memmove(self._pointer(address), data, len(data))
-
-    def resident_blocks(self, function: int, threads: int, shared_bytes: int) -> int:
-        return 0  # helpers may be busy with another lane, so no two blocks are sure to overlap
 
     def close(self) -> None:
         self._lib.asyncrt_cpu_close(self._backend)
@@ -115,6 +114,7 @@ class Driver:
         return CompileError(f"the CPU device cannot load this image: {log}", log=log)
 
     def _function(self, kernel: Any) -> Function:
+        # No occupancy: helpers may be busy with another lane, so no two blocks are sure to overlap.
         static = self._lib.asyncrt_cpu_static_shared_bytes(kernel)
         return Function(self._address(kernel), MAX_THREADS, static, MAX_SHARED_BYTES - static)
 

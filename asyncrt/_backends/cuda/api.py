@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,7 @@ from ..._errors import DeviceUnavailableError, DriverError, OutOfMemoryError
 from ..protocol import DeviceAbsentError
 
 ffi, lib = native("cuda")
+_core_ffi, _core = native("core")
 
 _REMEDY = "install NVIDIA's driver, version 580 or later"
 
@@ -21,6 +24,8 @@ def driver_api() -> Any:
     library = lib.asyncrt_cuda_open_library(b"libcuda.so.1")
     if not library:
         reason = ffi.string(lib.asyncrt_cuda_loader_error()).decode(errors="replace")
+        if any(os.strerror(each) in reason for each in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)):
+            raise DeviceUnavailableError(f"the CUDA driver cannot be opened now: {reason}")
         raise DeviceAbsentError(f"the CUDA driver was not found ({reason}); {_REMEDY}")
     api = ffi.new("struct asyncrt_cuda_api *")
     for name, field in ffi.typeof(api[0]).fields:
@@ -54,6 +59,9 @@ def initialise() -> None:
 def check(name: str, code: int) -> None:
     if code == lib.ASYNCRT_CUDA_ERROR_OUT_OF_MEMORY:
         raise OutOfMemoryError(f"{name} failed: {describe_code(code)}")
+    if code == lib.ASYNCRT_CUDA_ERROR_OPERATING_SYSTEM:  # all that the driver says of EMFILE
+        hint = "the process may have run out of file descriptors: see `ulimit -n`"
+        raise DriverError(f"{name} failed: {describe_code(code)}; {hint}", code=code)
     if code:
         raise DriverError(f"{name} failed: {describe_code(code)}", code=code)
 
@@ -65,6 +73,11 @@ def query(name: str, kind: str, *args: object) -> Any:
     return result[0]
 
 
+def device_attribute(device: int, name: str) -> int:
+    attribute = getattr(lib, f"ASYNCRT_CU_DEVICE_ATTRIBUTE_{name}")
+    return int(query("cuDeviceGetAttribute", "int", attribute, device))
+
+
 class Context:
     """A GPU's primary context, with the back end that the dispatcher uses on it.
 
@@ -74,14 +87,14 @@ class Context:
 
     def __init__(self, device: int, host: int) -> None:
         self.native = ffi.new("struct asyncrt_cuda *")
-        lib.asyncrt_cuda_initialise(self.native)
         self.api = self.native.api = driver_api()[0]
         self.native.host = ffi.cast("struct asyncrt_host *", host)
         self.native.context = query("cuDevicePrimaryCtxRetain", "void *", device)
+        lib.asyncrt_cuda_initialise(self.native)
         identity = ffi.new("unsigned long long *")
         check("cuCtxGetId", self.api.cuCtxGetId(self.native.context, identity))
         self.id: int = identity[0]
-        self.reports_faults = True
+        self.has_engine = True
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -92,10 +105,26 @@ class Context:
         finally:
             self.api.cuCtxPopCurrent_v2(ffi.new("void **"))
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For calls that wait for every running kernel, and hold up all launches meanwhile.
+
+        It waits until no device of ours on this context has work running, and keeps it so.
+        Pauses do not nest.
+        """
+        pause = _core_ffi.new("struct asyncrt_pause *", [self.native.operations.context])
+        host = number(self.native.host) if self.has_engine else 0
+        if not _core.asyncrt_pause_begin(pause, _core_ffi.cast("struct asyncrt_host *", host)):
+            raise DriverError("the device stopped, with a kernel that the driver would wait for")
+        try:
+            yield
+        finally:
+            _core.asyncrt_pause_end(pause)
+
     def attempt(self, name: str, *args: object) -> int:
         with self.current():
             code: int = getattr(self.api, name)(*args)
-        if self.reports_faults:
+        if self.has_engine:
             lib.asyncrt_cuda_note(self.native, code)
         return code
 
@@ -107,6 +136,9 @@ class Context:
         result = ffi.new(f"{kind} *")
         self.call(name, result, *args)
         return result[0]
+
+    def find_function(self, module: Any, symbol: str) -> Any:
+        return self.get("cuModuleGetFunction", "void *", module, symbol.encode())
 
     def find_variable(self, module: Any, symbol: str) -> int:
         arguments = ffi.NULL, module, symbol.encode()

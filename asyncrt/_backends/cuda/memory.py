@@ -10,7 +10,7 @@ import contextlib
 import threading
 
 from ..._errors import DeviceUnavailableError, OutOfMemoryError
-from .api import Context, ffi, lib
+from .api import Context, check, ffi, lib
 
 # A fresh process honours this hint, provided that the reservation is large.
 _BASE = 0x6000_0000_0000
@@ -57,8 +57,7 @@ class ExportedMemory:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             always.callback(context.attempt, "cuMemRelease", handle)  # the mapping holds it
             address = self._place(size)
-            on_failure.callback(self._taken.pop, address)
-            on_failure.callback(context.attempt, "cuMemUnmap", address, size)
+            on_failure.callback(self._vacate, address, size)
             self._map(address, size, handle)
             descriptor = context.get("cuMemExportToShareableHandle", "int", handle, kind, 0)
             on_failure.pop_all()
@@ -70,11 +69,20 @@ class ExportedMemory:
         handle = self._context.get(
             "cuMemImportFromShareableHandle", "unsigned long long", shareable, kind
         )
-        self._taken[address] = size
-        self._map(address, size, handle)
-        self._context.call("cuMemRelease", handle)
+        with self._lock:
+            self._taken[address] = size
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            always.callback(self._context.attempt, "cuMemRelease", handle)
+            on_failure.callback(self._vacate, address, size)
+            self._map(address, size, handle)
+            on_failure.pop_all()
 
-    def release(self, address: int, size: int) -> None:
-        self._context.call("cuMemUnmap", address, size)
+    def _vacate(self, address: int, size: int) -> int:
+        code = self._context.attempt("cuMemUnmap", address, size)
         with self._lock:
             del self._taken[address]
+        return code
+
+    def release(self, address: int, size: int) -> None:
+        """Unlike cuMemFree, this waits for no kernel, and so needs no pause."""
+        check("cuMemUnmap", self._vacate(address, size))

@@ -49,9 +49,12 @@ def put(context: Context, entry: CachedModule) -> Any:
 
 
 def find_initial_values(context: Context, binary: bytes, module: Any) -> dict[int, bytes] | None:
-    """None if the module is too large to keep, or if only the driver can set its variables."""
-    from ..._compiler import elf  # slow to import, and a new engine must start quickly
-    from .images import read_cubin
+    """None if the module is too large to keep, or if its variables cannot be set from here."""
+    try:
+        from ..._compiler import elf  # slow to import, and a new engine must start quickly
+        from .images import read_cubin
+    except (OSError, ImportError):  # for lack of descriptors
+        return None
 
     if len(binary) > _MAX_IMAGE_BYTES or not binary.startswith(elf.MAGIC):
         return None

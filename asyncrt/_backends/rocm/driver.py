@@ -79,18 +79,21 @@ class Driver:
         return self._memory.free_bytes()
 
     def load(
-        self, binary: bytes, kernels: list[str], variables: list[str], uses_channel: bool
+        self, binary: bytes, kernels: list[str], variables: list[str], channel: int | None
     ) -> LoadedModule:
         with contextlib.ExitStack() as undo:
             module = Module(self._agent, binary)
             undo.callback(module.unload)
             functions = [self._function(module, symbol) for symbol in kernels]
             addresses = [module.variable(symbol) for symbol in variables]
+            if channel:
+                self.write(addresses[-1], channel.to_bytes(8, "little"))
             undo.pop_all()
         self._modules[id(module)] = module
         return LoadedModule(id(module), functions, addresses)
 
     def _function(self, module: Module, symbol: str) -> Function:
+        # No occupancy: only HSA's one cooperative queue keeps all blocks resident, unused here.
         kernel = module.code.kernels[symbol]
         return Function(
             handle=int(ffi.cast("uintptr_t", module.kernel(symbol))),
@@ -106,9 +109,6 @@ class Driver:
     def write(self, address: int, data: bytes) -> None:
         if status := lib.asyncrt_rocm_write(self._device, address, data, len(data)):
             raise DriverError(f"cannot write to the GPU: {explain_code(status)}", code=status)
-
-    def resident_blocks(self, function: int, threads: int, shared_bytes: int) -> int:
-        return 0  # only HSA's one cooperative queue keeps all blocks resident, and we do not use it
 
     def close(self) -> None:
         # In reverse: the queues go first, then the code and the memory that they could reach.

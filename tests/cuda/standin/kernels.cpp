@@ -84,6 +84,16 @@ void hold(const Launch& launch) {
     if (peek(gate.value) < 1) status.cancel_seen = 1;
 }
 
+void nap(const Launch& launch) {
+    auto end = steady_clock::now() + nanoseconds(launch.argument<long>(0));
+    spin_until([=] { return steady_clock::now() > end; });
+}
+
+// All that these have to do is to need stack, the heap or printf.
+void demanding(const Launch& launch) { through<int>(launch, 0) = launch.argument<int>(1); }
+void asyncrt_use_malloc(const Launch&) {}
+void asyncrt_use_vprintf(const Launch&) {}
+
 void add_hidden(const Launch& launch) {
     through<uint64_t>(launch, 0) =
         launch.argument<uint64_t>(1) + launch.argument<uint64_t>(2) + launch.argument<uint64_t>(3);
@@ -97,6 +107,7 @@ void asyncrt_stamp(const Launch& launch) {
 const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
     ACT(saxpy), ACT(mixed),   ACT(count), ACT(scale),      ACT(store),         ACT(illegal),
     ACT(trap),  ACT(endless), ACT(hold),  ACT(add_hidden), ACT(asyncrt_stamp), ACT(tally),
+    ACT(nap),   ACT(demanding), ACT(asyncrt_use_malloc), ACT(asyncrt_use_vprintf),
 };
 
 }  // namespace

@@ -30,6 +30,8 @@ __global__ void trap() { __trap(); }
 
 __global__ void endless() { asyncrt::sleep(20'000'000'000); }
 
+__global__ void nap(long nanoseconds) { asyncrt::sleep(nanoseconds); }
+
 __global__ void hold(asyncrt::signal started, asyncrt::signal gate) {
     started.add(1);
     gate.wait(1);

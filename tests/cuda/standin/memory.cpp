@@ -36,6 +36,7 @@ CUdeviceptr reserve(size_t bytes, CUdeviceptr hint) {
 CUresult create(int* descriptor, size_t bytes) {
     if (bytes > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
     *descriptor = memfd_create("stand-in device memory", MFD_CLOEXEC);
+    if (*descriptor < 0) return CUDA_ERROR_OPERATING_SYSTEM;
     return ftruncate(*descriptor, bytes) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 
@@ -74,6 +75,19 @@ char* reach(CUdeviceptr address, size_t bytes) {
     auto& [start, range] = *--next;
     bool inside = range.accessible && address - start + bytes <= range.bytes;
     return inside ? range.backing + (address - start) : nullptr;
+}
+
+bool is_on_device(CUdeviceptr address) {
+    std::lock_guard guard(lock);
+    auto next = ranges.upper_bound(address);
+    return next != ranges.begin() && (--next)->second.on_device;
+}
+
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+    if (attribute != CU_POINTER_ATTRIBUTE_MEMORY_TYPE || !reach(address, 1))
+        return CUDA_ERROR_INVALID_VALUE;
+    *static_cast<unsigned*>(value) = is_on_device(address) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
@@ -132,8 +146,8 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
 CUresult cuMemExportToShareableHandle(void* shareable, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType, unsigned long long) {
     TRY(usable());
-    *static_cast<int*>(shareable) = fcntl(handle, F_DUPFD_CLOEXEC, 0);
-    return CUDA_SUCCESS;
+    int descriptor = *static_cast<int*>(shareable) = fcntl(handle, F_DUPFD_CLOEXEC, 0);
+    return descriptor < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
 }
 
 CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shareable,

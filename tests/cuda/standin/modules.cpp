@@ -1,11 +1,33 @@
 // Loads cubins for sm_90, and PTX whose parameters are all 64-bit.
 #include <elf.h>
 
+#include <atomic>
 #include <regex>
 
 #include "standin.h"
 
 namespace {
+
+std::atomic<size_t> stack_limit = 1024;
+std::mutex services_lock;
+auto& started_services = immortal<std::set<std::string>>();
+
+// From the section `.nv.info`.
+size_t read_stack_bytes(uint32_t symbol, const char* at, const char* end) {
+    constexpr uint8_t HAS_PAYLOAD = 4, MIN_STACK_SIZE = 0x12;
+    struct {
+        uint8_t format, code;
+        uint16_t length;
+    } head;
+    uint32_t body[2];
+    for (; at < end; at += sizeof head + (head.format == HAS_PAYLOAD ? head.length : 0)) {
+        std::memcpy(&head, at, sizeof head);
+        if (head.code != MIN_STACK_SIZE) continue;
+        std::memcpy(body, at + sizeof head, sizeof body);
+        if (body[0] == symbol && body[1] != UINT32_MAX) return body[1];
+    }
+    return 0;
+}
 
 // The attributes of a section `.nv.info.KERNEL` that are needed here.
 void read_parameters(CUfunc_st& function, const char* at, const char* end) {
@@ -47,6 +69,11 @@ CUresult load_cubin(CUmodule module, const char* image) {
             const char* start = image + info->sh_offset;
             read_parameters(module->functions[name] = {name, module, {}}, start,
                             start + info->sh_size);
+            const Elf64_Shdr* common = named.at(".nv.info");
+            module->functions[name].stack_bytes = read_stack_bytes(
+                i, image + common->sh_offset, image + common->sh_offset + common->sh_size);
+        } else if (name == "malloc" || name == "vprintf") {
+            module->services.insert(name);
         } else if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size) {
             Variable& variable = module->variables[name] = {0, symbol.st_size};
             TRY(cuMemAlloc(&variable.address, variable.bytes));
@@ -66,12 +93,34 @@ CUresult load_ptx(CUmodule module, const char* text) {
     CUfunc_st& function = module->functions[entry[1]] = {entry[1], module, {}};
     size_t count = std::count(entry[2].first, entry[2].second, ',') + 1;
     for (size_t i = 0; i < count; i++) function.parameters[i] = {8 * i, 8};
+    if (std::regex_search(text, entry, std::regex(R"(\.extern \.func \([^)]*\) (\w+))")))
+        module->services.insert(entry[1]);
     return CUDA_SUCCESS;
 }
 
 }  // namespace
 
 int standin_module_loads, standin_live_modules;
+
+void provide_for(CUfunction function) {
+    if (function->stack_bytes > stack_limit) cuCtxSetLimit(CU_LIMIT_STACK_SIZE, function->stack_bytes);
+    for (auto& name : function->module->services) {
+        std::lock_guard guard(services_lock);
+        if (started_services.insert(name).second) quiesce();
+    }
+}
+
+CUresult cuCtxGetLimit(size_t* value, CUlimit limit) {
+    *value = stack_limit;
+    return limit == CU_LIMIT_STACK_SIZE ? usable() : CUDA_ERROR_UNSUPPORTED_LIMIT;
+}
+
+CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
+    if (limit != CU_LIMIT_STACK_SIZE) return CUDA_ERROR_UNSUPPORTED_LIMIT;
+    auto stalled = quiesce();
+    stack_limit = value;
+    return usable();
+}
 
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
     auto stalled = quiesce();
@@ -104,8 +153,10 @@ CUresult cuModuleGetGlobal(CUdeviceptr* address, size_t* bytes, CUmodule module,
     return usable();
 }
 
-CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction) {
-    *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction function) {
+    *value = attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024
+             : attribute == CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES    ? function->stack_bytes
+                                                                  : 0;
     return usable();
 }
 
@@ -123,7 +174,9 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t position, size_t* offset
     return usable();
 }
 
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads, size_t) {
-    *blocks = std::min(32, 2048 / threads);
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, int threads,
+                                                     size_t shared_bytes) {
+    int granules = (shared_bytes + RESERVED_SHARED_BYTES + 127) / 128, warps = (threads + 31) / 32;
+    *blocks = std::min({32, 64 / warps, (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / 128 / granules});
     return usable();
 }

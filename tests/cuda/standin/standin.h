@@ -4,6 +4,9 @@
 // - A fault stops every stream at once, so no later counter is written. Calls go on succeeding for
 //   24 ms (a bad address) or 320 ms, and from then on all return the fault, for good.
 // - Freeing memory, and loading or unloading a module, wait for all streams and stall launches.
+// - So does the first launch that needs more stack than the context has, or its heap or printf.
+// - Kernels, fills, copies within the device and small uploads go through compute queues. Other
+//   copies go through copy queues. The stand-in only counts what would make streams share one.
 // - Exported memory outlives its process, and only a large reservation honours its hint.
 // - The host cannot touch device memory, nor the device unpinned host memory.
 //
@@ -17,6 +20,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -39,11 +43,13 @@ struct CUfunc_st {
     CUmodule module;
     std::map<size_t, Parameter> parameters;  // by position
     int max_dynamic_shared_bytes = 48 << 10;
+    size_t stack_bytes = 0;
 };
 
 struct CUmod_st {
     std::map<std::string, CUfunc_st> functions;
     std::map<std::string, Variable> variables;
+    std::set<std::string> services;  // "malloc" and "vprintf", if it calls them
 };
 
 struct Launch {
@@ -60,7 +66,7 @@ struct Launch {
 };
 
 constexpr size_t MEMORY_BYTES = size_t(4) << 30;
-constexpr int MAX_SHARED_BYTES = 227 << 10;
+constexpr int MAX_SHARED_BYTES = 227 << 10, RESERVED_SHARED_BYTES = 1 << 10;
 
 // Threads may still be running when the process exits, so no shared object is ever destroyed.
 template <class T> T& immortal() { return *new T; }
@@ -73,6 +79,11 @@ void fault(CUresult code);
 // memory.cpp
 // Where the stand-in keeps what the device sees at this range, or null if that is not all mapped.
 char* reach(CUdeviceptr address, size_t bytes);
+bool is_on_device(CUdeviceptr address);
+
+// modules.cpp
+// Gives the context the stack and the services that the function needs.
+void provide_for(CUfunction function);
 
 // streams.cpp
 // Waits for all streams to drain, and stalls all enqueuing until the lock is dropped.

@@ -1,5 +1,6 @@
 // A stream is a thread that works through a queue of steps.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -13,7 +14,8 @@
 
 struct CUstream_st {
     std::deque<std::function<void()>> steps;  // the first is running
-    bool destroyed = false, had_kernel = false;
+    bool destroyed = false, had_kernel = false, used_compute_queue = false;
+    std::atomic<int> kernels = 0;  // that have not ended
     int priority = 0;
 };
 
@@ -25,6 +27,9 @@ struct CUevent_st {
 int standin_last_priority;   // of the stream that was last given work
 int standin_kernel_streams;  // that have ever been given a kernel
 int standin_live_streams;
+std::atomic<int> standin_compute_streams;        // that have ever used a compute queue
+std::atomic<int> standin_copies_behind_kernels;  // that have waited for one in a copy queue
+std::atomic<int> standin_stalling_calls;         // that are now waiting for all streams
 
 namespace {
 
@@ -85,8 +90,13 @@ char* reach_or_fault(CUdeviceptr address, size_t bytes) {
     throw CUDA_ERROR_ILLEGAL_ADDRESS;
 }
 
+void use_compute_queue(CUstream stream) {
+    standin_compute_streams += !std::exchange(stream->used_compute_queue, true);
+}
+
 template <class T> CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
     if (to % sizeof(T) || !reach(to, count * sizeof(T))) return CUDA_ERROR_INVALID_VALUE;
+    use_compute_queue(stream);
     return enqueue(stream, [=] {
         std::fill_n(reinterpret_cast<T*>(reach_or_fault(to, count * sizeof(T))), count, value);
     });
@@ -96,7 +106,9 @@ template <class T> CUresult fill(CUdeviceptr to, T value, size_t count, CUstream
 
 std::unique_lock<std::recursive_mutex> quiesce() {
     std::unique_lock stalled(stall);
+    standin_stalling_calls++;
     cuCtxSynchronize();
+    standin_stalling_calls--;
     return stalled;
 }
 
@@ -160,6 +172,8 @@ CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t v
 // The real driver takes memory that is not pinned too, but then blocks its caller.
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
     if (!reach(to, bytes) || !reach(from, bytes)) return CUDA_ERROR_INVALID_VALUE;
+    if (is_on_device(to) && (is_on_device(from) || bytes <= 16 << 10)) use_compute_queue(stream);
+    else if (stream->kernels) standin_copies_behind_kernels++;
     return enqueue(stream, [=] {
         std::memmove(reach_or_fault(to, bytes), reach_or_fault(from, bytes), bytes);
     });
@@ -192,7 +206,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return CUDA_ERROR_INVALID_VALUE;
     for (auto& [position, parameter] : function->parameters)
         launch.arguments.emplace_back(static_cast<char*>(parameters[position]), parameter.bytes);
-    TRY(enqueue(stream, [=] { act_out(launch); }));
+    provide_for(function);
+    use_compute_queue(stream);
+    stream->kernels++;
+    TRY(enqueue(stream, [=] {
+        act_out(launch);
+        stream->kernels--;
+    }));
     standin_kernel_streams += !std::exchange(stream->had_kernel, true);
     return CUDA_SUCCESS;
 }
