@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple, NoReturn, SupportsIndex
 
-from ._engine.hosting import EngineDiedError
-from ._errors import DriverError, LaunchConfigError
+from ._errors import LaunchConfigError
 from ._runtime.modules import Function
 from ._values import is_integer, read_sides
 
@@ -109,16 +107,11 @@ def _check_shared(function: Function, dynamic: int) -> int:
 
 def check_cooperative(function: Function, geometry: Geometry) -> None:
     """All of a cooperative launch's blocks must fit on the device at once."""
-    runtime, shape = function.module.runtime, (math.prod(geometry.block), geometry.shared_bytes)
-    if shape not in function.residency and runtime.supervisor.engine and not runtime.paused:
-        # The one request made from the loop: it is quick, and asked once for each shape. If the
-        # engine is down, the driver refuses an oversized launch later instead.
-        with contextlib.suppress(EngineDiedError, DriverError):
-            request = runtime.supervisor.engine.request
-            function.residency[shape] = request("resident_blocks", function.index, *shape)
-    blocks, limit = math.prod(geometry.grid), function.residency.get(shape)
+    blocks = math.prod(geometry.grid)
+    limit = function.limits.resident_blocks(math.prod(geometry.block), geometry.shared_bytes)
     if limit == 0:
-        _refuse(function, f"{runtime.name} cannot run it as a cooperative launch", blocks, 0)
-    if limit is not None and blocks > limit:
+        device = function.module.runtime.name
+        _refuse(function, f"{device} cannot run it as a cooperative launch", blocks, 0)
+    if blocks > limit:
         problem = f"a cooperative launch of {blocks:,} blocks needs them all at once; {limit:,} fit"
         _refuse(function, problem, blocks, limit)
