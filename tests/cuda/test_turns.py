@@ -71,6 +71,36 @@ async def test_copies_need_no_turn(driver):
         await release(held)
 
 
+@pytest.mark.parametrize("profile", [False, True], ids=["plain", "profiled"])
+@pytest.mark.parametrize("behind", ["nothing", "read", "write"])
+async def test_copies_of_many_queues_never_wait_for_another_queues_kernel(driver, behind, profile):
+    async def work(queue, x, host):
+        for round in range(3):
+            for count in 4, 5000, len(host):
+                queue.fill(x, round)
+                queue.copy(x[:count], x[-count:])
+                queue.copy(host[:count], x[:count])
+                queue.barrier()
+                queue.copy(x[-count:], host[:count])
+            assert await queue.read(x[-1:]) == [round]
+
+    async with asyncrt.open_device("cuda", profile=profile) as device:
+        module, xs = await device.compile(KERNELS), await device.zeros((17, 1 << 16), "i4")
+        hosts = await device.zeros((17, 1 << 15), "i4", memory="host")
+        held = await start_holding(device, device.queue, module, timeout=30)
+        if behind != "nothing":
+            ends = hosts[16], xs[16][: 1 << 15]
+            device.queue.copy(*(ends if behind == "read" else reversed(ends)))
+        with anyio.fail_after(20):
+            async with anyio.create_task_group() as tasks:
+                for i in range(16):
+                    tasks.start_soon(work, device.create_queue(), xs[i], hosts[i])
+        await release([held])
+    if driver == "standin":  # where streams never wait for each other, so these must tell
+        assert reading("compute_streams") <= HARDWARE_QUEUES + 1  # one writes modules' variables
+        assert profile or reading("copies_behind_kernels") == 0  # a timestamp is a kernel too
+
+
 async def test_barriers_and_cancelled_work_need_no_turn(driver):
     async with asyncrt.open_device("cuda") as device:
         module, counters = await device.compile(KERNELS), await device.zeros((3, 1), "i4")
