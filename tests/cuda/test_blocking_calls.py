@@ -23,6 +23,7 @@ DEMANDS = {
     "stack": STACK % 512,
     "heap": "volatile int* p = (int*)malloc(4 * n); *p = n; *out = *p; free((void*)p);",
     "printf": '*out = n;\n#undef printf\nif (n < 0) printf("%d", n);',
+    "assert": '*out = n; if (n < 0) __assertfail("n", "file", 1, "function", 1);',
 }
 TOO_MUCH_STACK_TO_RESERVE = STACK % 20_000
 
@@ -78,12 +79,17 @@ async def test_queues_go_on_while_a_call_waits_for_a_long_kernel(driver, isolate
         await held
 
 
-async def test_devices_that_share_a_context_wait_for_each_other_outside_the_driver(driver):
+@pytest.mark.parametrize("call", ["load", "open"])
+async def test_devices_that_share_a_context_wait_for_each_other_outside_the_driver(driver, call):
+    async def open_another():
+        async with asyncrt.open_device("cuda", profile=True):
+            pass
+
     async with asyncrt.open_device("cuda") as device, asyncrt.open_device("cuda") as other:
         module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
         held, gate = await start_holding(device, device.create_queue(), module, timeout=30)
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(load, other)
+            tasks.start_soon(*((load, other) if call == "load" else (open_another,)))
             await assert_flows(device.queue, module, counter)
             assert not held.done
             gate.set(1)

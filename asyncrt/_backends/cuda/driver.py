@@ -103,15 +103,15 @@ class Driver:
         self._exported = None
         if settings.isolated:
             self._exported = ExportedMemory(context, device, self.info.memory_bytes)
-        self._stream = context.create_stream()
-        self._stamp_module = None
+        self._stream = self._stamp_module = None
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            with context.current():
-                check("cuStreamCreate", lib.asyncrt_cuda_stock_streams(context.native))
-            self._modules = Modules(context, device, self.info, self._stream)
-            if settings.profile:
-                with context.paused():
+            with context.paused():  # now and then, creating a stream waits for running kernels
+                self._stream = context.create_stream()
+                with context.current():
+                    check("cuStreamCreate", lib.asyncrt_cuda_stock_streams(context.native))
+                self._modules = Modules(context, device, self.info, self._stream)
+                if settings.profile:
                     module = self._stamp_module = self._modules.load_image(_STAMP)
                     context.native.stamp_function = context.find_function(module, "asyncrt_stamp")
             on_failure.pop_all()
@@ -161,6 +161,7 @@ class Driver:
         if self._stamp_module:
             with self._context.paused():
                 self._context.attempt("cuModuleUnload", self._stamp_module)
-        self._context.attempt("cuStreamDestroy_v2", self._stream)
+        if self._stream:
+            self._context.attempt("cuStreamDestroy_v2", self._stream)
         with self._context.current():
             lib.asyncrt_cuda_destroy_stock(self._context.native)

@@ -1,14 +1,14 @@
 """Does, while a module loads, what the driver would leave to a kernel's first launch.
 
 That launch would wait for every running kernel, and hold up all others meanwhile, if it needs more
-stack than the context has, or is the context's first to use CUDA's heap or its printf. Loading is
+stack than the context has, or is the context's first to use CUDA's heap, printf or assert. Loading is
 done in a pause anyway.
 """
 
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+from typing import Any, NamedTuple
 
 from .api import Context, device_attribute, ffi, lib
 
@@ -36,14 +36,24 @@ _CALLER = """
     ret;
 }}
 """
-# The bits of each one's result, and how many 64-bit parameters it has.
-_SERVICES = {"malloc": (64, 1), "vprintf": (32, 2)}
+
+
+class _Service(NamedTuple):
+    result_bits: int
+    parameters: int  # of 64 bits
+    needed_by: tuple[str, ...]
+
+
+_SERVICES = {
+    "malloc": _Service(64, 1, ("malloc",)),
+    "vprintf": _Service(32, 2, ("vprintf", "__assertfail")),
+}
 
 _started: set[tuple[int, str]] = set()  # the context's id, and the service
 
 
 def _caller(name: str) -> bytes:
-    bits, count = _SERVICES[name]
+    bits, count, _ = _SERVICES[name]
     names = [f"argument{place}" for place in range(count)]
     return _CALLER.format(
         name=name,
@@ -56,12 +66,14 @@ def _caller(name: str) -> bytes:
 
 def _mentions(binary: bytes, name: str) -> bool:
     """As a cubin's symbol or a function that PTX declares. A wrong yes only costs time."""
-    return any(f"{before}{name}".encode() in binary for before in ("\0", ") ", ")"))
+    return any(f"{before}{name}".encode() in binary for before in ("\0", " ", ")"))
 
 
 def start_services(context: Context, binary: bytes, stream: Any) -> None:
-    for name in _SERVICES:
-        if (context.id, name) in _started or not _mentions(binary, name):
+    for name, service in _SERVICES.items():
+        if (context.id, name) in _started:
+            continue
+        if not any(_mentions(binary, each) for each in service.needed_by):
             continue
         module = ffi.new("void **")
         if context.attempt("cuModuleLoadDataEx", module, _caller(name), 0, ffi.NULL, ffi.NULL):

@@ -72,8 +72,8 @@ CUresult load_cubin(CUmodule module, const char* image) {
             const Elf64_Shdr* common = named.at(".nv.info");
             module->functions[name].stack_bytes = read_stack_bytes(
                 i, image + common->sh_offset, image + common->sh_offset + common->sh_size);
-        } else if (name == "malloc" || name == "vprintf") {
-            module->services.insert(name);
+        } else if (name == "malloc" || name == "vprintf" || name == "__assertfail") {
+            module->services.insert(name == "malloc" ? name : "vprintf");
         } else if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT && symbol.st_size) {
             Variable& variable = module->variables[name] = {0, symbol.st_size};
             TRY(cuMemAlloc(&variable.address, variable.bytes));
