@@ -181,8 +181,7 @@ static bool has_room(struct asyncrt_engine *engine, uint32_t index) {
 }
 
 static bool can_give_up_slot(void *owner, uint32_t index) {
-    struct asyncrt_engine *engine = owner;
-    return engine->lanes[index].priority > 0 || !unfinished_commands(engine, index);
+    return !unfinished_commands(owner, index);
 }
 
 /* The kinds of hardware queue that the packet goes through, up to its first kernel. */
@@ -206,7 +205,7 @@ static uint32_t queues_for(struct asyncrt_engine *engine, struct lane *lane,
     return lane->queues;
 }
 
-/* Whether the packet may go now, and through which slot. An urgent lane never waits for one. */
+/* Whether the packet may go now, and through which slot. */
 static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
                      const struct asyncrt_packet *packet, int32_t *slot) {
     struct asyncrt_stream_slots *slots = &engine->slots;
@@ -219,7 +218,6 @@ static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
     if (queues & ASYNCRT_COPY_QUEUE &&
         LOAD(engine->control->channel.counters[index].completed) < lane->last_launch)
         return false;
-    if (lane->priority > 0) return true;
     if (!slots->lanes[index].has_slot) {
         const uint64_t *claims = engine->control->reports.lanes[index].claims;
         if (LOAD(claims[packet->sequence % ASYNCRT_DEPTH]) == DROPPED_MARK(packet->sequence)) queues = 0;
@@ -229,7 +227,7 @@ static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
         if (unfinished_commands(engine, index)) return false;
         if (!queues) return true;
     }
-    return (*slot = asyncrt_slots_admit(slots, index)) != ASYNCRT_NO_SLOT;
+    return (*slot = asyncrt_slots_admit(slots, index, lane->priority > 0)) != ASYNCRT_NO_SLOT;
 }
 
 static bool has_packet(struct asyncrt_engine *engine, uint32_t index) {

@@ -15,7 +15,10 @@ void asyncrt_slots_stop_waiting(struct asyncrt_stream_slots *slots, uint32_t lan
 }
 
 static void start_waiting(struct asyncrt_stream_slots *slots, uint32_t lane) {
-    slots->line[slots->waiting++] = lane;
+    uint32_t place = slots->waiting++;
+    for (; place && slots->lanes[lane].urgent && !slots->lanes[slots->line[place - 1]].urgent; place--)
+        slots->line[place] = slots->line[place - 1];
+    slots->line[place] = lane;
     slots->lanes[lane].in_line = true;
 }
 
@@ -40,13 +43,16 @@ static void assign_free_slots(struct asyncrt_stream_slots *slots) {
     }
 }
 
-int32_t asyncrt_slots_admit(struct asyncrt_stream_slots *slots, uint32_t lane) {
+int32_t asyncrt_slots_admit(struct asyncrt_stream_slots *slots, uint32_t lane, bool urgent) {
     if (!slots->lanes[lane].has_slot) {
+        slots->lanes[lane].urgent = urgent;
         if (!slots->lanes[lane].in_line) start_waiting(slots, lane);
         if (slots->line[0] == lane) assign_free_slots(slots);
         if (!slots->lanes[lane].has_slot) return ASYNCRT_NO_SLOT;
     }
-    if (slots->lanes[lane].operations >= TURN && slots->waiting) return ASYNCRT_NO_SLOT;
+    if (slots->lanes[lane].operations >= TURN && slots->waiting &&
+        (!urgent || slots->lanes[slots->line[0]].urgent))
+        return ASYNCRT_NO_SLOT;
     slots->lanes[lane].operations++;
     return slots->lanes[lane].slot;
 }

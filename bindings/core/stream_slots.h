@@ -17,15 +17,15 @@ struct asyncrt_stream_slots {
     uint32_t taken, holders[ASYNCRT_MOST_STREAM_SLOTS];
     uint32_t waiting, line[ASYNCRT_LANES];
     struct {
-        bool has_slot, in_line;
+        bool has_slot, in_line, urgent;
         int32_t slot;
         uint64_t operations; /* since it got its slot */
     } lanes[ASYNCRT_LANES];
 };
 
 /* The lane's slot, if it may hand over an operation now. After ASYNCRT_NO_SLOT it must keep asking,
- * or leave the line. */
-int32_t asyncrt_slots_admit(struct asyncrt_stream_slots *slots, uint32_t lane);
+ * or stop waiting. An urgent lane waits ahead of all that are not. */
+int32_t asyncrt_slots_admit(struct asyncrt_stream_slots *slots, uint32_t lane, bool urgent);
 void asyncrt_slots_stop_waiting(struct asyncrt_stream_slots *slots, uint32_t lane);
 
 #endif

@@ -48,15 +48,22 @@ static int open_lane(void *self, uint32_t index, int32_t priority) {
     int code = cuda->api.cuCtxSetCurrent(cuda->context);
     if (code) return asyncrt_cuda_note(cuda, code);
     close_lane(cuda, index);
-    cuda->lanes[index].priority = priority;
+    cuda->lanes[index].priority = priority > 0 ? priority : 0; /* NVIDIA has none lower */
     return 0;
 }
 
 static int begin(void *self, uint32_t index, int32_t slot) {
     struct asyncrt_cuda *cuda = self;
     struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-    int code = slot == ASYNCRT_NO_SLOT && !lane->own ? asyncrt_cuda_lend_stream(cuda, lane) : 0;
-    lane->stream = slot == ASYNCRT_NO_SLOT ? lane->own : cuda->slot_streams[slot];
+    int code = 0;
+    if (slot == ASYNCRT_NO_SLOT) {
+        if (!lane->own) code = asyncrt_cuda_lend_stream(cuda, lane);
+        lane->stream = lane->own;
+    } else {
+        struct asyncrt_cuda_slot *place = &cuda->slots[slot];
+        if (place->priority != lane->priority) code = asyncrt_cuda_renew_slot(cuda, place, lane->priority);
+        lane->stream = place->stream;
+    }
     return asyncrt_cuda_note(cuda, code);
 }
 

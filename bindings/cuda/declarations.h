@@ -171,6 +171,11 @@ struct asyncrt_cuda_lane {
     uint64_t last_sequence;
 };
 
+struct asyncrt_cuda_slot {
+    void *stream;
+    int32_t priority;
+};
+
 struct asyncrt_cuda {
     struct asyncrt_backend operations;
     struct asyncrt_cuda_api api;
@@ -178,7 +183,8 @@ struct asyncrt_cuda {
     void *context;
     void *stamp_function;
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];
-    void *slot_streams[ASYNCRT_MOST_STREAM_SLOTS], *spares[ASYNCRT_SPARE_STREAMS];
+    struct asyncrt_cuda_slot slots[ASYNCRT_MOST_STREAM_SLOTS];
+    void *spares[ASYNCRT_SPARE_STREAMS];
     uint32_t spare_count, next_lender;
 };
 
@@ -203,5 +209,7 @@ int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda);
 void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda);
 /* On its thread. */
 int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane *lane);
+/* Likewise. Gives an idle slot a stream of another priority. */
+int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot, int32_t priority);
 
 #endif

@@ -1,7 +1,8 @@
 /* A stream for each slot, and one for each lane that has work without a slot.
  *
  * It is not enough that only a few streams are busy at once. The driver keeps them on separate
- * hardware queues only if they are the same few, so a slot's stream stays with the slot.
+ * hardware queues only if they are the same few, so a slot's stream stays with the slot, until a
+ * lane of another priority takes that.
  *
  * Now and then, creating a stream waits for every running kernel: on driver 580, the 36th did. That
  * would hold up all lanes. So streams are made ahead, and when those are gone, idle lanes give up
@@ -15,7 +16,7 @@ static int create(struct asyncrt_cuda *cuda, void **stream, int32_t priority) {
 
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda) {
     for (uint32_t slot = 0; slot < cuda->operations.stream_slots; slot++) {
-        int code = create(cuda, &cuda->slot_streams[slot], 0);
+        int code = create(cuda, &cuda->slots[slot].stream, 0);
         if (code) return code;
     }
     for (int code; cuda->spare_count < ASYNCRT_SPARE_STREAMS; cuda->spare_count++)
@@ -25,8 +26,8 @@ int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda) {
 
 void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda) {
     for (uint32_t slot = 0; slot < cuda->operations.stream_slots; slot++) {
-        if (cuda->slot_streams[slot]) cuda->api.cuStreamDestroy_v2(cuda->slot_streams[slot]);
-        cuda->slot_streams[slot] = NULL;
+        if (cuda->slots[slot].stream) cuda->api.cuStreamDestroy_v2(cuda->slots[slot].stream);
+        cuda->slots[slot].stream = NULL;
     }
     while (cuda->spare_count) cuda->api.cuStreamDestroy_v2(cuda->spares[--cuda->spare_count]);
 }
@@ -57,4 +58,10 @@ int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane
     }
     if (found.own) cuda->api.cuStreamDestroy_v2(found.own); /* which makes room for one */
     return create(cuda, &lane->own, lane->priority);
+}
+
+int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot, int32_t priority) {
+    cuda->api.cuStreamDestroy_v2(slot->stream); /* first, to free its hardware queue and its room */
+    *slot = (struct asyncrt_cuda_slot){NULL, priority};
+    return create(cuda, &slot->stream, priority);
 }

@@ -45,6 +45,38 @@ async def test_long_kernels_stall_none_of_many_deep_queues(driver, isolated, lon
         await release(held)
 
 
+@pytest.mark.parametrize("long_kernels", [1, HARDWARE_QUEUES - 1])
+async def test_urgent_queues_put_no_queue_behind_a_long_kernel(driver, long_kernels):
+    async def work(queue):
+        for _ in range(5):
+            await [queue.launch(module["nap"], 100_000, **ONE) for _ in range(6)][-1]
+
+    async with asyncrt.open_device("cuda") as device:
+        module = await device.compile(KERNELS)
+        held = await hold_queues(device, module, long_kernels)
+        with anyio.fail_after(20):
+            async with anyio.create_task_group() as tasks:
+                for number in range(24):
+                    tasks.start_soon(work, device.create_queue(priority=number % 3))
+        await release(held)
+
+
+async def test_an_urgent_queue_takes_the_next_hardware_queue_that_comes_free(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        held = await hold_queues(device, module, HARDWARE_QUEUES)
+        started, gate = device.create_signal(), device.create_signal()
+        earlier = device.queue.launch(module["hold"], started, gate, **ONE)
+        await anyio.sleep(0.05)  # ample time for each to get in line
+        urgent = device.create_queue(priority=1).launch(module["count"], counter, **ONE)
+        await anyio.sleep(0.05)
+        assert not urgent.done
+        await release(held[:1])
+        with anyio.fail_after(20):
+            await urgent
+        await release([(earlier, gate), *held[1:]])
+
+
 @on_the_standin
 @pytest.mark.loops("trio")
 @pytest.mark.parametrize(("chosen", "streams"), [("", 8), ("1", 8), ("20", 20), ("99", 32)])
