@@ -222,9 +222,17 @@ struct asyncrt_lane *asyncrt_lane_open(struct asyncrt_client *client, uint32_t i
 static void end_wait(struct asyncrt_lane *lane, bool more_to_come) {
     uint64_t now = asyncrt_now(), wait = now - lane->waiting_since, last = lane->last_wait;
     uint64_t shorter = wait < last ? wait : last, spread = wait + last - 2 * shorter;
-    lane->usual_wait = shorter >= SHORTEST_FORECAST && spread < shorter / 4 ? shorter : 0;
-    lane->last_wait = wait;
+    /* The copy of a kernel's result ends just after it, and must not spoil that kernel's forecast. */
+    bool is_sequel = lane->waiting_since > LOAD(lane->client->hurried_at);
+    if (more_to_come || !is_sequel || wait >= SHORTEST_FORECAST) {
+        lane->usual_wait = shorter >= SHORTEST_FORECAST && spread < shorter / 4 ? shorter : 0;
+        lane->last_wait = wait;
+    }
     asyncrt_begin_wait(lane, more_to_come ? now : 0);
+    /* The dispatcher may be holding that copy until it sees the kernel end. */
+    struct asyncrt_bell *bell = asyncrt_lane_bell(lane);
+    if (more_to_come && LOAD(bell->sleeping) && !asyncrt_lane_was_taken(lane, lane->retired + 1))
+        asyncrt_ring_bell(bell);
 }
 
 uint64_t asyncrt_client_forecast(struct asyncrt_client *client) { return LOAD(client->forecast); }
