@@ -197,9 +197,8 @@ static uint32_t queues_for(struct asyncrt_engine *engine, struct lane *lane,
     while (at < end) {
         const struct asyncrt_command *command = (const void *)at;
         const struct asyncrt_operands *with = &command->operands;
-        lane->queues |= command->kind == ASYNCRT_COPY
-                            ? backend->queues_for_copy(backend->self, with->to, with->from, with->count)
-                            : ASYNCRT_COMPUTE_QUEUE;
+        if (command->kind != ASYNCRT_COPY) lane->queues |= ASYNCRT_COMPUTE_QUEUE;
+        else lane->queues |= backend->queues_for_copy(backend->self, with->to, with->from, with->count);
         at = command->kind == ASYNCRT_LAUNCH ? end : at + command->size;
     }
     return lane->queues;
@@ -220,7 +219,8 @@ static bool has_turn(struct asyncrt_engine *engine, uint32_t index,
         return false;
     if (!slots->lanes[index].has_slot) {
         const uint64_t *claims = engine->control->reports.lanes[index].claims;
-        if (LOAD(claims[packet->sequence % ASYNCRT_DEPTH]) == DROPPED_MARK(packet->sequence)) queues = 0;
+        uint64_t claim = LOAD(claims[packet->sequence % ASYNCRT_DEPTH]);
+        if (claim == DROPPED_MARK(packet->sequence)) queues = 0;
         if (!(queues & ASYNCRT_COMPUTE_QUEUE)) asyncrt_slots_stop_waiting(slots, index);
         if (queues == ASYNCRT_COPY_QUEUE) return true;
         /* In a slot it would overtake them. And a counter write alone may take a compute queue. */

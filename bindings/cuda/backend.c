@@ -61,7 +61,8 @@ static int begin(void *self, uint32_t index, int32_t slot) {
         lane->stream = lane->own;
     } else {
         struct asyncrt_cuda_slot *place = &cuda->slots[slot];
-        if (place->priority != lane->priority) code = asyncrt_cuda_renew_slot(cuda, place, lane->priority);
+        if (place->priority != lane->priority)
+            code = asyncrt_cuda_renew_slot(cuda, place, lane->priority);
         lane->stream = place->stream;
     }
     return asyncrt_cuda_note(cuda, code);

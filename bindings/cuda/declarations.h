@@ -210,6 +210,7 @@ void asyncrt_cuda_destroy_stock(struct asyncrt_cuda *cuda);
 /* On its thread. */
 int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane *lane);
 /* Likewise. Gives an idle slot a stream of another priority. */
-int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot, int32_t priority);
+int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot,
+                            int32_t priority);
 
 #endif

@@ -60,7 +60,8 @@ int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane
     return create(cuda, &lane->own, lane->priority);
 }
 
-int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot, int32_t priority) {
+int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot,
+                            int32_t priority) {
     cuda->api.cuStreamDestroy_v2(slot->stream); /* first, to free its hardware queue and its room */
     *slot = (struct asyncrt_cuda_slot){NULL, priority};
     return create(cuda, &slot->stream, priority);

@@ -1,8 +1,8 @@
 """Does, while a module loads, what the driver would leave to a kernel's first launch.
 
 That launch would wait for every running kernel, and hold up all others meanwhile, if it needs more
-stack than the context has, or is the context's first to use CUDA's heap, printf or assert. Loading is
-done in a pause anyway.
+stack than the context has, or is the context's first to use CUDA's heap, printf or assert.
+Loading is done in a pause anyway.
 """
 
 from __future__ import annotations
