@@ -120,7 +120,7 @@ class Control:
 
     def held_until(self, lane: int, sequence: int) -> int:
         """A time, up to now, until which the lane's oldest work was kept from running."""
-        return int(lib.asyncrt_lane_in_line_until(self._lanes[lane], sequence))
+        return int(lib.asyncrt_lane_held_back_until(self._lanes[lane], sequence))
 
     def was_taken(self, lane: int, sequence: int) -> bool:
         return bool(lib.asyncrt_lane_was_taken(self._lanes[lane], sequence))

@@ -69,4 +69,3 @@ class Function:
         self.module, self.info, self.limits = module, info, limits
         self.name, self.parameters = info.name, info.parameters
         self.index = module.loading.kernels[info.symbol]
-        self.residency: dict[tuple[int, int], int] = {}  # blocks, by threads and shared bytes

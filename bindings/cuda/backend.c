@@ -5,6 +5,9 @@
 #include "declarations.h"
 
 enum { MAX_ARGUMENT_BYTES = 4096, USUAL_HARDWARE_QUEUES = 8 };
+/* On an H200 with driver 580, uploads of up to 16 KiB went through a compute queue, and those from
+ * 32 KiB through a copy queue. */
+enum { SMALL_UPLOAD = 16 << 10, LARGE_UPLOAD = 32 << 10 };
 
 void *asyncrt_cuda_open_library(const char *name) { return dlopen(name, RTLD_NOW); }
 void *asyncrt_cuda_find_symbol(void *library, const char *name) { return dlsym(library, name); }
@@ -45,15 +48,23 @@ static int open_lane(void *self, uint32_t index, int32_t priority) {
     int code = cuda->api.cuCtxSetCurrent(cuda->context);
     if (code) return asyncrt_cuda_note(cuda, code);
     close_lane(cuda, index);
-    cuda->lanes[index].priority = priority;
+    cuda->lanes[index].priority = priority > 0 ? priority : 0; /* NVIDIA has none lower */
     return 0;
 }
 
-static int begin(void *self, uint32_t index, int32_t seat) {
+static int begin(void *self, uint32_t index, int32_t slot) {
     struct asyncrt_cuda *cuda = self;
     struct asyncrt_cuda_lane *lane = &cuda->lanes[index];
-    int code = seat == ASYNCRT_NO_SEAT && !lane->own ? asyncrt_cuda_lend_stream(cuda, lane) : 0;
-    lane->stream = seat == ASYNCRT_NO_SEAT ? lane->own : cuda->seats[seat];
+    int code = 0;
+    if (slot == ASYNCRT_NO_SLOT) {
+        if (!lane->own) code = asyncrt_cuda_lend_stream(cuda, lane);
+        lane->stream = lane->own;
+    } else {
+        struct asyncrt_cuda_slot *place = &cuda->slots[slot];
+        if (place->priority != lane->priority)
+            code = asyncrt_cuda_renew_slot(cuda, place, lane->priority);
+        lane->stream = place->stream;
+    }
     return asyncrt_cuda_note(cuda, code);
 }
 
@@ -80,6 +91,19 @@ static int launch(void *self, uint32_t lane, uint64_t handle, const struct async
     return asyncrt_cuda_note(cuda, cuda->api.cuLaunchKernel(function->function, grid[0], grid[1],
                                                             grid[2], block[0], block[1], block[2],
                                                             shared, stream, parameters, NULL));
+}
+
+static bool is_on_host(struct asyncrt_cuda *cuda, uint64_t address) {
+    unsigned type = 0;
+    cuda->api.cuPointerGetAttribute(&type, ASYNCRT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
+    return type == ASYNCRT_CU_MEMORYTYPE_HOST;
+}
+
+/* Within the device, copies of every size that was tried, up to 16 MB, took a compute queue. */
+static uint32_t queues_for_copy(void *self, uint64_t to, uint64_t from, uint64_t bytes) {
+    if (is_on_host(self, to)) return ASYNCRT_COPY_QUEUE;
+    if (bytes <= SMALL_UPLOAD || !is_on_host(self, from)) return ASYNCRT_COMPUTE_QUEUE;
+    return bytes < LARGE_UPLOAD ? ASYNCRT_COMPUTE_QUEUE | ASYNCRT_COPY_QUEUE : ASYNCRT_COPY_QUEUE;
 }
 
 static int copy(void *self, uint32_t lane, uint64_t to, uint64_t from, uint64_t bytes) {
@@ -130,7 +154,7 @@ static uint32_t hardware_queues(void) {
     const char *chosen = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
     int count = chosen ? atoi(chosen) : 0;
     return count < USUAL_HARDWARE_QUEUES ? USUAL_HARDWARE_QUEUES
-           : count > ASYNCRT_MOST_SEATS  ? ASYNCRT_MOST_SEATS
+           : count > ASYNCRT_MOST_STREAM_SLOTS  ? ASYNCRT_MOST_STREAM_SLOTS
                                          : count;
 }
 
@@ -139,7 +163,9 @@ void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
         .self = cuda,
         /* A launch blocks once a hardware queue has about 1,020 entries. */
         .lane_capacity = 128,
-        .seats = hardware_queues(),
+        .stream_slots = hardware_queues(),
+        .queues_for_copy = queues_for_copy,
+        .context = (uintptr_t)cuda->context,
         .open_lane = open_lane,
         .close_lane = close_lane,
         .begin = begin,

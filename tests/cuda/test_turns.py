@@ -1,4 +1,4 @@
-"""More busy queues than the GPU has hardware queues: see bindings/core/seats.h."""
+"""More busy queues than the GPU has hardware queues: see bindings/core/stream_slots.h."""
 
 import os
 import time
@@ -45,6 +45,38 @@ async def test_long_kernels_stall_none_of_many_deep_queues(driver, isolated, lon
         await release(held)
 
 
+@pytest.mark.parametrize("long_kernels", [1, HARDWARE_QUEUES - 1])
+async def test_urgent_queues_put_no_queue_behind_a_long_kernel(driver, long_kernels):
+    async def work(queue):
+        for _ in range(5):
+            await [queue.launch(module["nap"], 100_000, **ONE) for _ in range(6)][-1]
+
+    async with asyncrt.open_device("cuda") as device:
+        module = await device.compile(KERNELS)
+        held = await hold_queues(device, module, long_kernels)
+        with anyio.fail_after(20):
+            async with anyio.create_task_group() as tasks:
+                for number in range(24):
+                    tasks.start_soon(work, device.create_queue(priority=number % 3))
+        await release(held)
+
+
+async def test_an_urgent_queue_takes_the_next_hardware_queue_that_comes_free(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, counter = await device.compile(KERNELS), await device.zeros(1, "i4")
+        held = await hold_queues(device, module, HARDWARE_QUEUES)
+        started, gate = device.create_signal(), device.create_signal()
+        earlier = device.queue.launch(module["hold"], started, gate, **ONE)
+        await anyio.sleep(0.05)  # ample time for each to get in line
+        urgent = device.create_queue(priority=1).launch(module["count"], counter, **ONE)
+        await anyio.sleep(0.05)
+        assert not urgent.done
+        await release(held[:1])
+        with anyio.fail_after(20):
+            await urgent
+        await release([(earlier, gate), *held[1:]])
+
+
 @on_the_standin
 @pytest.mark.loops("trio")
 @pytest.mark.parametrize(("chosen", "streams"), [("", 8), ("1", 8), ("20", 20), ("99", 32)])
@@ -69,6 +101,36 @@ async def test_copies_need_no_turn(driver):
             copying.write(buffer, values)
             assert (await copying.read(buffer) == values).all()
         await release(held)
+
+
+@pytest.mark.parametrize("profile", [False, True], ids=["plain", "profiled"])
+@pytest.mark.parametrize("behind", ["nothing", "read", "write"])
+async def test_copies_of_many_queues_never_wait_for_another_queues_kernel(driver, behind, profile):
+    async def work(queue, x, host):
+        for round in range(3):
+            for count in 4, 5000, len(host):
+                queue.fill(x, round)
+                queue.copy(x[:count], x[-count:])
+                queue.copy(host[:count], x[:count])
+                queue.barrier()
+                queue.copy(x[-count:], host[:count])
+            assert await queue.read(x[-1:]) == [round]
+
+    async with asyncrt.open_device("cuda", profile=profile) as device:
+        module, xs = await device.compile(KERNELS), await device.zeros((17, 1 << 16), "i4")
+        hosts = await device.zeros((17, 1 << 15), "i4", memory="host")
+        held = await start_holding(device, device.queue, module, timeout=30)
+        if behind != "nothing":
+            ends = hosts[16], xs[16][: 1 << 15]
+            device.queue.copy(*(ends if behind == "read" else reversed(ends)))
+        with anyio.fail_after(20):
+            async with anyio.create_task_group() as tasks:
+                for i in range(16):
+                    tasks.start_soon(work, device.create_queue(), xs[i], hosts[i])
+        await release([held])
+    if driver == "standin":  # where streams never wait for each other, so these must tell
+        assert reading("compute_streams") <= HARDWARE_QUEUES + 1  # one writes modules' variables
+        assert profile or reading("copies_behind_kernels") == 0  # a timestamp is a kernel too
 
 
 async def test_barriers_and_cancelled_work_need_no_turn(driver):
