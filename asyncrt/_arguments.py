@@ -16,7 +16,7 @@ from ._compiler.image import ParameterInfo
 from ._dtypes import convert_scalar
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
-from ._layouts import check_buffer, check_value, explain_size, pointer_bits
+from ._layouts import check_buffer, check_value, explain_size, fitting_records, pointer_bits
 from ._part import DeviceLike
 from ._resources.programs import Function
 from ._resources.runtime import Runtime
@@ -40,8 +40,8 @@ def make_plan(function: Function) -> Any:
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
         if each.kind == "pointer":
-            bits = pointer_bits(each)
-            return native.POINTER, each.offset, each.size, bits, each.alignment, None
+            bits, records = pointer_bits(each), each.layout and fitting_records(each.layout)
+            return native.POINTER, each.offset, each.size, bits, each.alignment, records
         if each.kind != "scalar":
             return native.OTHER, each.offset, each.size, 0, 1, None
         dtype = _scalar_dtype(each)
@@ -58,6 +58,7 @@ def make_plan(function: Function) -> Any:
         Buffer,
         vars(Buffer)["_span"],
         vars(Buffer)["_element"],
+        vars(Buffer)["_dtype"],
         function.index,
         _argument_bytes(function),
         min(max_threads(function), runtime.info.max_threads_per_block),

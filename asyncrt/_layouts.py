@@ -15,6 +15,7 @@ from ._compiler.image import Layout, ParameterInfo
 from ._dtypes import accepted_bits, element_bit, numeric_dtypes
 
 _MAX_SHOWN = 12  # runs of each layout, in a message
+_MAX_FITTING = 16  # dtypes that are remembered for one struct
 _MAX_SUGGESTION = 300  # characters
 _NUMPY_NAMES = {"char": "int8", "pointer": "uint64"}
 # What a member takes besides its own dtype. Old code keeps 16-bit floats in `unsigned short`.
@@ -41,6 +42,12 @@ def _struct_bits(layout: Layout) -> int:
     return sum(element_bit(each) for each in numeric_dtypes() if _holds(layout, each))
 
 
+@functools.lru_cache(maxsize=1024)
+def fitting_records(layout: Layout) -> set[np.dtype[Any]]:
+    """The dtypes that `check_buffer` has passed so far. A kernel's plan takes these by itself."""
+    return set()
+
+
 def check_buffer(parameter: ParameterInfo, dtype: np.dtype[Any]) -> None:
     """For a buffer whose element bit is not among `pointer_bits`."""
     layout = parameter.layout
@@ -53,6 +60,8 @@ def check_buffer(parameter: ParameterInfo, dtype: np.dtype[Any]) -> None:
             f"create it with {_suggestion(layout)}, or pass its bytes as they are with "
             '.view("uint8")'
         )
+    if len(fitting := fitting_records(layout)) < _MAX_FITTING:
+        fitting.add(dtype)
 
 
 def check_value(layout: Layout | None, value: np.ndarray[Any, Any] | np.generic) -> None:

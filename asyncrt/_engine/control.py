@@ -21,6 +21,7 @@ LANES, DEPTH, SIGNALS, FUNCTIONS = (
 )
 _HEADER = struct.Struct("=IHHQ6I")
 _SLOT = lib.ASYNCRT_SLOT_BYTES
+MESSAGE_RING_BYTES: int = lib.ASYNCRT_SLOTS * _SLOT
 
 
 class Message(NamedTuple):
@@ -71,7 +72,7 @@ class Control:
         self.channel = ffi.addressof(self._area.channel)
         self._lanes: dict[int, Any] = {}
         self._inbox = ffi.new_allocator(should_clear_after_alloc=False)(
-            "unsigned char[]", lib.ASYNCRT_SLOTS * _SLOT
+            "unsigned char[]", MESSAGE_RING_BYTES
         )
         self.client = lib.asyncrt_client_new(
             self._area, self.signal_bell.number, self.exception_bell.number
@@ -170,9 +171,9 @@ class Control:
         code, refusals[slot] = refusals[slot], 0
         return int(code)
 
-    def take_messages(self) -> dict[int, bytes]:
-        """By lane, for `read_messages`."""
-        used = lib.asyncrt_client_take_messages(self.client, self._inbox)
+    def take_messages(self, enough: int = MESSAGE_RING_BYTES) -> dict[int, bytes]:
+        """By lane, for `read_messages`. With fewer bytes than `enough`, that was all of them."""
+        used = lib.asyncrt_client_take_messages(self.client, self._inbox, enough)
         return _scheduler.sort_messages(ffi.buffer(self._inbox, used)) if used else {}
 
     @property

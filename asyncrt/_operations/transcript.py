@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import logging
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,9 @@ from .._resources.programs import Program
 from .._scheduler.work import Work
 
 MAX_OUTPUT_BYTES = 16 << 20  # of one launch
+# Handlers that start in one turn of the loop. Thousands of tasks at once would set off Python's
+# full collections, at 20 to 50 ms each.
+_HANDLERS_PER_TURN = 32
 _Where = dict[str, Any]
 
 logger = logging.getLogger("asyncrt")
@@ -31,6 +35,10 @@ def turn_away(control: Control, message: Message) -> None:
             control.answer(call.mailbox, call.token, None)
 
 
+def _where(place: list[int]) -> _Where:
+    return {"block": tuple(place[:3]), "thread": tuple(place[3:])}
+
+
 class Transcript:
     def __init__(self, program: Program) -> None:
         self._program, self._runtime = program, program.runtime
@@ -40,6 +48,9 @@ class Transcript:
         self.failed_calls = 0
         self.stranded = self.garbled = False
         self._handlers: dict[int, Callable[[], object]] = {}  # how to cancel each, by mailbox
+        self._calls: deque[tuple[Any, ...]] = deque()  # with no task yet: a payload, then a place
+        self._starting = 0  # tasks that have not had their first turn
+        self._doomed = 0  # the first so many of `_calls` have been cancelled
         self._echo = program.runtime.options.echo
         self._output = bytearray()
         self._lost = self._echoed = 0
@@ -49,14 +60,13 @@ class Transcript:
         try:
             if message.kind == lib.ASYNCRT_MESSAGE_PRINT:
                 self._add(*payloads.decode_print(message.payload))
-                return
-            where = {"block": tuple(message.place[:3]), "thread": tuple(message.place[3:])}
-            if message.kind == lib.ASYNCRT_MESSAGE_HOSTCALL:
-                self._start_handler(launch, payloads.decode_hostcall(message.payload), where)
+            elif message.kind == lib.ASYNCRT_MESSAGE_HOSTCALL:
+                self._calls.append((message.payload, *message.place))
+                self._start_handlers(launch)
             elif message.kind == lib.ASYNCRT_MESSAGE_ASSERT:
-                self.assertion = payloads.decode_assert(message.payload), where
+                self.assertion = payloads.decode_assert(message.payload), _where(message.place)
             elif message.kind == lib.ASYNCRT_MESSAGE_RAISE:
-                self.raised = payloads.decode_raise(message.payload), where
+                self.raised = payloads.decode_raise(message.payload), _where(message.place)
             elif message.kind == lib.ASYNCRT_MESSAGE_STRANDED:
                 self.stranded = True
             else:
@@ -94,8 +104,23 @@ class Transcript:
         self.cancel_handlers()
 
     def cancel_handlers(self) -> None:
+        self._doomed = len(self._calls)
         for cancel in list(self._handlers.values()):
             cancel()
+
+    def _start_handlers(self, launch: Work) -> None:
+        while self._calls and self._starting < _HANDLERS_PER_TURN:
+            payload, *place = self._calls.popleft()
+            doomed, self._doomed = self._doomed, max(self._doomed - 1, 0)
+            try:
+                call = payloads.decode_hostcall(payload)
+            except ValueError:
+                self.garbled = True
+                continue
+            self._start_handler(launch, call, _where(place))
+            self._starting += 1
+            if doomed:
+                self._handlers[call.mailbox]()
 
     def _start_handler(self, launch: Work, call: payloads.Hostcall, where: _Where) -> None:
         runtime = self._runtime
@@ -103,6 +128,8 @@ class Transcript:
         async def handle() -> None:
             value, problem = None, None
             try:
+                self._starting -= 1
+                self._start_handlers(launch)
                 if runtime.closed or launch.done:
                     return
                 handler = self._program.handler(call.name)

@@ -153,7 +153,7 @@ class Scheduler(_Scheduler):
     @uninterruptible
     def listen(self, force: bool = False) -> None:
         """Takes what running kernels have sent; with `force`, however much is still unread."""
-        self.inbox.fetch(force)
+        self.inbox.listen(force)
         self.advance()
 
     @uninterruptible

@@ -158,14 +158,15 @@ static bool is_orphan(struct asyncrt_client *client, uint64_t ticket) {
     return LOAD(client->control->channel.stamps[ticket % ASYNCRT_SLOTS]) != ticket + 1;
 }
 
-uint64_t asyncrt_client_take_messages(struct asyncrt_client *client, unsigned char *out) {
+uint64_t asyncrt_client_take_messages(struct asyncrt_client *client, unsigned char *out,
+                                      uint64_t enough) {
     struct asyncrt_channel *channel = &client->control->channel;
     /* A thread stamps one message before it reserves the next. So with `reserved` read first, a
      * thread's messages are taken in order even though unfinished ones are passed over. */
     uint64_t waiting = LOAD(channel->reserved) - client->consumed, used = 0;
     uint64_t consumed = client->consumed, end = consumed + asyncrt_clamp(waiting, 0, ASYNCRT_SLOTS);
     if (waiting > UINT32_MAX) asyncrt_report_damage(client); /* more than any device's threads */
-    for (uint64_t ticket = consumed; ticket < end;) {
+    for (uint64_t ticket = consumed; ticket < end && used < enough;) {
         uint16_t *taken = &client->taken[ticket % ASYNCRT_SLOTS];
         /* Acquire: the slots were filled before the stamp was set. */
         if (!*taken && LOAD(channel->stamps[ticket % ASYNCRT_SLOTS]) == ticket + 1) {

@@ -67,8 +67,9 @@ uint32_t asyncrt_client_finished_lanes(struct asyncrt_client *client, uint32_t *
 bool asyncrt_client_take_signals(struct asyncrt_client *client);
 bool asyncrt_client_take_refusals(struct asyncrt_client *client);
 /* Moves the finished messages to `out`, which is as large as the ring. Each starts at a multiple
- * of ASYNCRT_SLOT_BYTES. Returns the bytes used. */
-uint64_t asyncrt_client_take_messages(struct asyncrt_client *client, unsigned char *out);
+ * of ASYNCRT_SLOT_BYTES. Returns the bytes used, and stops once those are `enough`. */
+uint64_t asyncrt_client_take_messages(struct asyncrt_client *client, unsigned char *out,
+                                      uint64_t enough);
 void asyncrt_client_answer(struct asyncrt_client *client, uint32_t mailbox, uint64_t token,
                            bool failed, uint64_t value);
 void asyncrt_client_set_signal(struct asyncrt_client *client, uint32_t index, uint64_t value);

@@ -12,7 +12,7 @@ struct parameter {
     unsigned offset, size;
     unsigned long long elements; /* a pointer's: one bit for each element type that it takes */
     unsigned long long alignment;
-    PyObject *exact_type; /* a scalar's NumPy type */
+    PyObject *known; /* a scalar's NumPy type; a pointer's set of record dtypes that fit it */
     int is_const;
 };
 
@@ -20,7 +20,7 @@ typedef struct {
     PyObject_VAR_HEAD
     PyObject *settings; /* the constructor's arguments, from which all objects here are borrowed */
     PyObject *scheduler, *kernel_function, *module_span;
-    PyObject *buffer_type, *span_slot, *element_slot; /* a buffer's class, and two of its descriptors */
+    PyObject *buffer_type, *span_slot, *element_slot, *dtype_slot; /* a buffer's class, and its descriptors */
     unsigned function, pointers, argument_bytes, max_threads, max_shared_bytes, default_block;
     unsigned max_grid[3], max_block[3];
     struct parameter parameters[];
@@ -87,11 +87,17 @@ static bool is_only_read(Work *work, int count, PyObject *span) {
     return false;
 }
 
+static bool is_known_record(Plan *plan, const struct parameter *parameter, PyObject *buffer) {
+    PyObject *dtype = PySet_Check(parameter->known) ? read_slot(plan->dtype_slot, buffer) : NULL;
+    return dtype && PySet_Contains(parameter->known, dtype) > 0;
+}
+
 static bool pack_buffer(Plan *plan, const struct parameter *parameter, PyObject *buffer, char *out,
                         Work *work, int named_reads) {
     long long element;
     PyObject *span = span_of(plan, buffer), *bit = span ? read_slot(plan->element_slot, buffer) : NULL;
-    if (!bit || !read_integer(bit, 0, LLONG_MAX, &element) || !(element & parameter->elements)) return false;
+    if (!bit || !read_integer(bit, 0, LLONG_MAX, &element)) return false;
+    if (!(element & parameter->elements) && !is_known_record(plan, parameter, buffer)) return false;
     uint64_t address = asyncrt_allocation_of(span)->address + bound_of(span, 1);
     memcpy(out, &address, sizeof address);
     asyncrt_add_link(work, parameter->is_const || is_only_read(work, named_reads, span) ? READS : WRITES, span);
@@ -115,7 +121,7 @@ static bool pack_float(unsigned size, PyObject *value, char *out) {
 
 static bool pack_scalar(const struct parameter *parameter, PyObject *value, char *out) {
     long long whole, highest;
-    if ((PyObject *)Py_TYPE(value) == parameter->exact_type) {
+    if ((PyObject *)Py_TYPE(value) == parameter->known) {
         Py_buffer view;
         if (PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)) return false;
         memcpy(out, view.buf, parameter->size);
@@ -195,9 +201,10 @@ static PyObject *new_plan(PyTypeObject *type, PyObject *given, PyObject *keyword
     if (!plan) return NULL;
     unsigned *grid = plan->max_grid, *block = plan->max_block;
     plan->settings = Py_NewRef(given);
-    if (!PyArg_ParseTuple(given, "OOOOOO!O!IIIII(III)(III)", &parameters, &plan->scheduler,
+    if (!PyArg_ParseTuple(given, "OOOOOO!O!O!IIIII(III)(III)", &parameters, &plan->scheduler,
                           &plan->kernel_function, &plan->module_span, &plan->buffer_type,
                           &PyMemberDescr_Type, &plan->span_slot, &PyMemberDescr_Type, &plan->element_slot,
+                          &PyMemberDescr_Type, &plan->dtype_slot,
                           &plan->function, &plan->argument_bytes, &plan->max_threads,
                           &plan->max_shared_bytes, &plan->default_block, grid, grid + 1, grid + 2,
                           block, block + 1, block + 2))
@@ -206,7 +213,7 @@ static PyObject *new_plan(PyTypeObject *type, PyObject *given, PyObject *keyword
         struct parameter *parameter = &plan->parameters[i];
         if (!PyArg_ParseTuple(PyTuple_GET_ITEM(parameters, i), "iIIKKOp", &parameter->kind,
                               &parameter->offset, &parameter->size, &parameter->elements,
-                              &parameter->alignment, &parameter->exact_type, &parameter->is_const))
+                              &parameter->alignment, &parameter->known, &parameter->is_const))
             goto fail;
         plan->pointers += parameter->kind == POINTER;
     }
