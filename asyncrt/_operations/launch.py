@@ -132,8 +132,8 @@ class KernelWork(StagedWork):
 
     def call_off(self, error: BaseException | None = None) -> None:
         self.interrupt(force=False)
-        if self.transcript:
-            self.transcript.cancel_handlers()
+        if self.transcript and self.transcript.hostcalls:
+            self.transcript.hostcalls.cancel()
 
     def error(self, kind: type[_Error], deed: str, *details: str, **fields: Any) -> _Error:
         """An error that reads like a report."""
@@ -204,26 +204,26 @@ class KernelWork(StagedWork):
 
     def _reported(self, transcript: Transcript, status: Any) -> list[BaseException]:
         errors: list[BaseException] = []
-        if transcript.garbled:
+        hostcalls = transcript.hostcalls
+        if transcript.garbled or (hostcalls and hostcalls.garbled):
             errors.append(self.error(MemoryFaultError, "overwrote one of its own messages"))
         if transcript.assertion:
-            (expression, file, line), where = transcript.assertion
+            expression, file, line, place = transcript.assertion
             count = max(status.asserted, 1)
             deed = f"failed assert({expression}) at {file}:{line}"
-            fields = {"expression": expression, "file": file, "line": line, "count": count}
-            errors.append(self.error(KernelAssertionError, deed, *_crowd(count), **where, **fields))
+            fields = _where(place, expression=expression, file=file, line=line, count=count)
+            errors.append(self.error(KernelAssertionError, deed, *_crowd(count), **fields))
         if transcript.raised:
-            (code, message), where = transcript.raised
+            code, message, place = transcript.raised
             count = max(status.raised, 1)
-            fields = {"code": code, "message": message, "count": count}
+            fields = _where(place, code=code, message=message, count=count)
             deed = f"raised {code}: {message}"
-            errors.append(self.error(KernelRaisedError, deed, *_crowd(count), **where, **fields))
-        if transcript.hostcall_failure:
-            (name, cause), where = transcript.hostcall_failure
+            errors.append(self.error(KernelRaisedError, deed, *_crowd(count), **fields))
+        if hostcalls and hostcalls.failure:
+            name, cause, place = hostcalls.failure
             deed = f"made the hostcall {name!r}, which raised {text_of(cause)}"
-            errors.append(
-                self.error(HostcallError, deed, *_crowd(transcript.failed_calls), **where)
-            )
+            crowd = _crowd(hostcalls.failed)
+            errors.append(self.error(HostcallError, deed, *crowd, **_where(place)))
             errors[-1].__cause__ = cause
         return errors
 
@@ -237,6 +237,10 @@ class KernelWork(StagedWork):
         if self.signals or self.guarded or self.relocations:  # or it would grow a `__dict__`
             self.signals = self.guarded = self.relocations = ()
         super().ended()
+
+
+def _where(place: Sequence[int], **fields: Any) -> dict[str, Any]:
+    return {"block": tuple(place[:3]), "thread": tuple(place[3:]), **fields}
 
 
 def _crowd(count: int) -> list[str]:

@@ -7,8 +7,8 @@ import logging
 import math
 import weakref
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from .._errors import (
     AsyncRTError,
@@ -21,6 +21,8 @@ from .._errors import (
     text_of,
 )
 from . import native
+
+_T = TypeVar("_T")
 
 MAX_KEPT = 1000  # unreceived failures, and likewise those waiting in one `faults()`
 _MAX_NOTES = 20
@@ -36,6 +38,12 @@ def ends_an_engine(error: BaseException) -> bool:
     return isinstance(error, HardwareFaultError | KernelTimeoutError | KernelAbortedError)
 
 
+def _appended(items: Sequence[_T], item: _T) -> list[_T]:
+    items = items if isinstance(items, list) else []
+    items.append(item)
+    return items
+
+
 class Failure:
     """The first of a chain. All work that fails because of it shares this object."""
 
@@ -47,12 +55,31 @@ class Failure:
     ledger: Ledger | None = None  # in which it is unreceived
     queue: int | None = None  # the serial number of its lane
 
+    # These start empty and shared. Thousands of failures may be alive, and each container that
+    # they own brings Python's next full collection nearer.
+    carriers: Sequence[weakref.ref[Any]] = ()  # work whose awaiters will be told of it
+    awaited_at: Sequence[int] = ()  # the moments at which its own operation raised it
+    _spoiled: set[weakref.ref[native.Contents]] | None = None
+
     def __init__(self, error: BaseException) -> None:
         self.error = error
         self._traceback = error.__traceback__
-        self.carriers: list[weakref.ref[Any]] = []  # work whose awaiters will be told of it
-        self.awaited_at: list[int] = []  # the moments at which its own operation raised it
-        self.spoiled: weakref.WeakKeyDictionary[native.Contents, None] | None = None
+
+    def add_carrier(self, work: object) -> None:
+        self.carriers = _appended(self.carriers, weakref.ref(work))
+
+    def add_spoiled(self, contents: native.Contents) -> None:
+        if self._spoiled is None:
+            self._spoiled = set()
+        self._spoiled.add(weakref.ref(contents, self._spoiled.discard))
+
+    def note_awaited(self, number: int) -> list[native.Contents]:
+        """Returns what it has spoiled since the last time."""
+        self.awaited_at = _appended(self.awaited_at, number)
+        spoiled = [contents for each in list(self._spoiled or ()) if (contents := each())]
+        if self._spoiled:
+            self._spoiled.clear()
+        return spoiled
 
     def exception(self) -> BaseException:
         if isinstance(self.error, AsyncRTError) and not self.is_users:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import enum
 import sys
 import time
-import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -376,14 +375,13 @@ class Scheduler(_Scheduler):
             self._end(work, failure)
             return
         if work.awaiting and not cause.known:
-            cause.carriers.append(weakref.ref(work))
+            cause.add_carrier(work)
         self._end(work, cause)
 
     def _fail(self, work: Work, error: BaseException) -> None:
         """Fails work with an error of its own."""
         failure, lane = Failure(error), work.lane
         failure.number, failure.is_users = work.number, work.raised
-        failure.carriers.append(weakref.ref(work))
         cancelled = isinstance(error, OperationCancelledError)
         # A `ClosedError` was asked for only if it is this work's own queue that is closing.
         closing = self.state >= State.CLOSED or bool(lane and lane.closed)
@@ -391,6 +389,7 @@ class Scheduler(_Scheduler):
             failure.known = True
         elif lane and not work.internal:
             failure.queue = lane.serial
+            failure.add_carrier(work)
             if isinstance(error, KernelError) and not work.raised:  # a loss is published once
                 self.ledger.publish(error)
             failure.log() if work.detached else self.ledger.add(failure)

@@ -11,7 +11,6 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import math
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from operator import attrgetter
@@ -87,9 +86,7 @@ class _Spoils:
         if spoil.failure and spoil.until == math.inf:
             bisect.insort(history.open, spoil, key=_origin)
             self.open.setdefault(spoil.failure, {})[spoil] = None
-            if spoil.failure.spoiled is None:
-                spoil.failure.spoiled = weakref.WeakKeyDictionary()
-            spoil.failure.spoiled[contents] = None
+            spoil.failure.add_spoiled(contents)
         else:
             bisect.insort(history.closed, spoil, key=_origin)
             history.closed_until = max(history.closed_until, spoil.until)
@@ -225,9 +222,8 @@ def accept(span: _Span) -> None:
 
 def forgive(failure: Failure) -> None:
     """Its own operation has raised it, so what it spoiled is sound for work from now on."""
-    failure.awaited_at.append(number := next_number())
-    spoiled, failure.spoiled = failure.spoiled, None
-    for contents in list(spoiled or ()):
+    number = next_number()
+    for contents in failure.note_awaited(number):
         if spoils := contents.spoils:
             for each in list(spoils.open.get(failure, ())):
                 spoils.remove(each)

@@ -18,8 +18,8 @@ from .._engine.control import Control
 from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
 from .._errors import DeviceUnavailableError
 from .._loop import Event, Loop
+from .._operations.hostcalls import turn_away
 from .._operations.launch import KernelWork
-from .._operations.transcript import turn_away
 from .._options import Options
 from .._resources.runtime import Runtime
 from .._resources.supervisor import Supervisor
