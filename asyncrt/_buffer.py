@@ -202,6 +202,8 @@ class Buffer(Part[AnyDevice]):
                 f"{self!r} cannot be freed: it is only a view of {allocation.label}"
             )
         self._runtime.scheduler.poll()
+        if allocation.contents.oldest_user:
+            self._runtime.scheduler.fail_doomed()
         work, loans = allocation.contents.oldest_user, allocation.loans()
         if user := work.describe() if work else loans and loans[0].user:
             raise BufferInUseError(f"{self!r} cannot be freed while {user} uses it")

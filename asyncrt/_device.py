@@ -26,7 +26,7 @@ from ._loop import Loop, current_loop
 from ._module import Module
 from ._operation import Operation
 from ._operations import transfers
-from ._operations.large_transfers import until_kept
+from ._operations.large_transfers import write_attempts
 from ._options import Options
 from ._queue import Queue, host_array, make_upload
 from ._resources.allocation import GUARD_BYTE, GUARD_BYTES
@@ -58,7 +58,8 @@ class DeviceStatistics:
 def _converts_in_pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
     """Numbers do, off the loop and with no copy of the whole: that cannot fail halfway."""
     numbers = all(each.kind in "biuc" or is_floating(each) for each in (array.dtype, dtype))
-    return numbers and array.size * dtype.itemsize > transfers.LARGEST_STAGED
+    is_large = array.size * dtype.itemsize > transfers.LARGEST_STAGED
+    return numbers and is_large and np.can_cast(array.dtype, dtype, "unsafe")
 
 
 @public
@@ -196,7 +197,7 @@ class Device:
         return Buffer(self, allocation.whole, shape, dtype)
 
     async def _initialise(self, buffer: Buffer[Device], transfer: Callable[[], Work]) -> None:
-        for _ in until_kept(self._runtime, buffer._span):
+        for _ in write_attempts(self._runtime, buffer._span):
             await self._runtime.serve(transfer())
         buffer._span.allocation.contents.spoils = None  # which a recovery meanwhile may have left
 

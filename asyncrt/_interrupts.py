@@ -24,6 +24,11 @@ def uninterruptible(function: _Function) -> _Function:
     return cast(_Function, functools.update_wrapper(deferrer, function))
 
 
+def interruptible(function: _Function) -> _Function:
+    """For what may block, within an `uninterruptible` function. That must catch the interrupt."""
+    return cast(_Function, _Deferrer(disable_ki_protection(function), False))
+
+
 class _Steps:
     """Drives a coroutine. Its methods are slots, so that no Python runs outside the deferral."""
 
@@ -37,14 +42,19 @@ class _Steps:
         return self
 
 
+def uninterrupted(coroutine: Coroutine[Any, Any, _T]) -> Coroutine[Any, Any, _T]:
+    """Ctrl-C is put off until the coroutine next sleeps."""
+    return cast(Coroutine[Any, Any, _T], _Steps(coroutine, defers=True))
+
+
 @enable_ki_protection
 async def run_uninterrupted(function: Callable[[], Awaitable[_T]]) -> _T:
-    """Ctrl-C is put off until the function next sleeps."""
+    """The same for an async function."""
 
     async def run() -> _T:
         return await function()
 
-    return cast(_T, await _Steps(run(), defers=True))
+    return await uninterrupted(run())
 
 
 @disable_ki_protection

@@ -62,7 +62,8 @@ class Operation(Handle, Generic[_T]):
         work = self._work
         state = "succeeded" if work.done else "pending"
         if work.failure:
-            state = f"failed with {type(work.exception()).__name__}"
+            error = work.failure.error if work.failure.number == work.number else work.exception()
+            state = f"failed with {type(error).__name__}"
         return f"<asyncrt.{type(self).__name__}: {work.describe()}, {state}>"
 
 

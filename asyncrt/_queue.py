@@ -90,12 +90,12 @@ def _is_reachable(span: Span | None) -> bool:
 
 
 def make_upload(
-    runtime: Runtime, to: Buffer, array: NDArray[Any], arrivals: transfers.Arrivals
+    runtime: Runtime, to: Buffer, array: NDArray[Any], pending_reads: transfers.PendingReads
 ) -> Work:
     """Only a large array may differ from the buffer in its dtype."""
     if to.nbytes > transfers.LARGEST_STAGED:
         return large_transfers.LargeUpload(runtime, to._span, array, to.dtype)
-    return transfers.Upload(runtime, to._span, array, arrivals)
+    return transfers.Upload(runtime, to._span, array, pending_reads)
 
 
 def _close_soon(runtime: Runtime, lane: Lane) -> None:
@@ -104,7 +104,7 @@ def _close_soon(runtime: Runtime, lane: Lane) -> None:
         runtime.loop.call_soon(lambda: runtime.scheduler.close_lane(lane))
 
 
-def _behind_the_launcher(launch: _Method) -> _Method:
+def _with_fast_path(launch: _Method) -> _Method:
     """bindings/scheduler/launch.c takes an ordinary launch, and calls the method for any other."""
     launcher = extension("scheduler").Launcher(launch, Kernel, KernelWork, Launch)
     return cast(_Method, functools.update_wrapper(launcher, launch))
@@ -118,7 +118,7 @@ class Queue(Part[AnyDevice]):
         self._device, self._runtime = device, device._runtime
         self._lane = self._runtime.scheduler.open_lane(name, priority)
         self._lane.plain = not (self._runtime.options.checked or self._runtime.options.profile)
-        self._arrivals: transfers.Arrivals = {}
+        self._pending_reads: transfers.PendingReads = {}
         # A queue that is dropped finishes its work, then gives up its place.
         weakref.finalize(self, _close_soon, self._runtime, self._lane).atexit = False
 
@@ -151,7 +151,7 @@ class Queue(Part[AnyDevice]):
         scheduler.submit(self._lane, work)
         return operation
 
-    @_behind_the_launcher
+    @_with_fast_path
     def launch(
         self,
         kernel: Kernel,
@@ -198,7 +198,7 @@ class Queue(Part[AnyDevice]):
         reads: Buffer | Iterable[Buffer],
         writes: Buffer | Iterable[Buffer],
     ) -> KernelWork:
-        """By the full rules."""
+        """Checks and packs a launch that the kernel's plan has not accepted."""
         function = kernel._function
         if function.module.runtime is not self._runtime:
             function.module.runtime.check_usable()
@@ -235,7 +235,7 @@ class Queue(Part[AnyDevice]):
         _check_alike("write", "array", buffer, array)
         if source := self._pinned(array):
             return self._submit(_copy(buffer._span, source, "write"), after)
-        work = make_upload(self._runtime, buffer, array, self._arrivals)
+        work = make_upload(self._runtime, buffer, array, self._pending_reads)
         if (viewed := span_of_view(array)) and _is_reachable(viewed):
             work.declare(reads=(viewed,))  # which earlier work may still write, or spoil
             work.needs_head = True
@@ -247,20 +247,20 @@ class Queue(Part[AnyDevice]):
         """Resolves to the contents: `out`, or a new array."""
         self._check()
         buffer = as_buffer(self._device, buffer, "buffer")
-        runtime, arrivals = self._runtime, None
+        runtime, pending_reads = self._runtime, None
         if out is None:
             out = np.empty(buffer.shape, buffer.dtype)
         elif isinstance(out, np.ndarray) and out.flags.c_contiguous and out.flags.writeable:
             _check_alike("read", "out", buffer, out)
             if to := self._pinned(out):
                 return self._submit(_copy(to, buffer._span, "read", out), after)
-            arrivals = self._arrivals
+            pending_reads = self._pending_reads
         else:
             message = "read(): out must be a contiguous, writable NumPy array"
             raise ArgumentError(message, parameter="out")
         if buffer.nbytes > transfers.LARGEST_STAGED:
             return self._submit(large_transfers.LargeDownload(runtime, buffer._span, out), after)
-        return self._submit(transfers.Download(runtime, buffer._span, out, arrivals), after)
+        return self._submit(transfers.Download(runtime, buffer._span, out, pending_reads), after)
 
     def copy(self, dst: Buffer, src: Buffer, *, after: After = _NONE) -> Operation[None]:
         """Copies between buffers, which may belong to other devices."""

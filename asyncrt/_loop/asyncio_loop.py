@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Generator
 from contextvars import Context
 from typing import Any, TypeVar
 
-from .._interrupts import run_uninterrupted
+from .._interrupts import run_uninterrupted, uninterrupted
 from .base import Loop, Parked
 
 _T = TypeVar("_T")
@@ -90,7 +90,7 @@ class AsyncioLoop(Loop):
             started = True
             if cancelled:
                 task.cancel()
-            await run_uninterrupted(function)  # as trio runs its system tasks
+            await function()
 
         def cancel() -> None:
             # As on trio, the function always starts, so its `finally` clauses always run.
@@ -100,7 +100,8 @@ class AsyncioLoop(Loop):
                 task.cancel()
 
         # Not create_task: an eager task factory would run the function inside our caller.
-        task = asyncio.Task(run(), loop=self._loop, name=name, context=context)
+        # Ctrl-C is put off from its very first step, as it is in trio's system tasks.
+        task = asyncio.Task(uninterrupted(run()), loop=self._loop, name=name, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return cancel

@@ -7,7 +7,7 @@ import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import Any, TypeVar
 
 import outcome
@@ -137,7 +137,7 @@ class Loop(ABC):
             finally:
                 finished.set()
 
-        self.spawn(run, name)
+        self.spawn(run, name, copy_context())
         await finished.wait()
         if not results:
             raise RuntimeError("the event loop is shutting down")

@@ -21,9 +21,11 @@ async def run_handler(loop: Loop, function: Callable[..., Any], args: tuple[Any,
         result = function(*args)
         return await result if inspect.isawaitable(result) else result
 
+    coroutine = run()
     try:
-        return await run_interruptibly(run())
+        return await run_interruptibly(coroutine)
     except BaseException as error:
+        coroutine.close()  # Ctrl-C may have come before its first step
         if _has(error, KeyboardInterrupt):
             bare = error if isinstance(error, KeyboardInterrupt) else KeyboardInterrupt()
             loop.pass_on_interrupt(bare)

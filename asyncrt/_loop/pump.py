@@ -83,11 +83,15 @@ class Pump:
                 work.spin()
             while not work.done:
                 yield from loop.park_unprotected(self._enlist(work))
+            if work.failure is None:
+                return work.result
+            # Its dependants fail first, or they would undo what the task does about the failure.
+            while self._scheduler.has_doomed and loop.is_current():
+                yield from loop.checkpoint()
+                self.poll()
         finally:
             work.awaiting -= 1
-        if work.failure is not None:
-            raise self._scheduler.receive(work)
-        return work.result
+        raise self._scheduler.receive(work)
 
     def _enlist(self, work: Work) -> dict[Any, None]:
         if check := check_deadlock.get():
@@ -150,9 +154,9 @@ class Pump:
                     on_signal()
                 progress, now = self.poll(), time.monotonic_ns()
                 if progress and self._may_linger:
-                    linger = self._relay_ns * scheduler.relayed or _LINGER_NS * self._sleepers_came
+                    linger = self._relay_ns * scheduler.released_work or _LINGER_NS * self._sleepers_came
                     linger_until = max(linger_until, now + linger)
-                    self._sleepers_came = scheduler.relayed = False
+                    self._sleepers_came = scheduler.released_work = False
                 if not scheduler.behind and (now >= linger_until or not scheduler.pending):
                     break
                 await self.loop.checkpoint()

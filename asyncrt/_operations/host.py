@@ -16,7 +16,7 @@ from .._scheduler.work import Work
 class HostWork(Work):
     """It ends only once `run` has returned, so nothing of it goes on after its end."""
 
-    on_host = needs_head = True
+    runs_on_host = needs_head = True
     context: Context | None = None
     started_ns = 0
     stop_error: BaseException | None = None  # set once it has been asked to stop

@@ -8,7 +8,7 @@ from .launch import KernelWork
 
 
 class InjectedFault(KernelWork):
-    on_host = needs_head = True
+    runs_on_host = needs_head = True
 
     def __init__(self, kind: type[KernelError]) -> None:
         self._kind = kind

@@ -25,7 +25,7 @@ _PIECE = 8 << 20
 _Array = NDArray[Any]
 
 
-def until_kept(runtime: Runtime, to: Span) -> Iterator[None]:
+def write_attempts(runtime: Runtime, to: Span) -> Iterator[None]:
     """Once, and again whenever a recovery has meanwhile lost what was written."""
     while True:
         recoveries = runtime.supervisor.recoveries
@@ -152,7 +152,7 @@ class LargeUpload(LargeTransfer):
         (to,), array = self.writes, self._array
         if any(to.overlaps(viewed) for viewed in self.reads):
             array = await self.runtime.loop.in_thread(np.array, array)
-        for _ in until_kept(self.runtime, to):
+        for _ in write_attempts(self.runtime, to):
             await self._upload(self.runtime, to, array, self._dtype)
 
     def ended(self) -> None:
@@ -185,7 +185,7 @@ class CrossCopy(LargeTransfer):
     async def _move(self) -> None:
         (to,), (source,), (receiver, sender) = self.writes, self.reads, self._owners
         between = np.empty(min(to.size, 4 * _PIECE), np.uint8)
-        for _ in until_kept(receiver, to):
+        for _ in write_attempts(receiver, to):
             for offset in range(0, to.size, 4 * _PIECE):
                 receiver.check_usable()
                 sender.check_usable()

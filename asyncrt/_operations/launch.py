@@ -68,7 +68,7 @@ class KernelWork(StagedWork):
             self.guarded = [each for each in written if each.guarded][:MAX_GUARDED]
         runtime.signals.lend(self.signals)
         foreign = any(span.allocation.ready for span in self.spans)
-        special = self.guarded or self.signals or self.relocations or foreign or self.on_host
+        special = self.guarded or self.signals or self.relocations or foreign or self.runs_on_host
         self.plain = not (special or runtime.options.profile)
 
     @property

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import codecs
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
 from .._engine.control import Message, lib
+from .._interrupts import interruptible
 from .._messages import payloads
 from .._resources.programs import Program
 from .._scheduler.work import Work
@@ -16,6 +18,11 @@ from .hostcalls import Hostcalls
 MAX_OUTPUT_BYTES = 16 << 20  # of one launch
 
 logger = logging.getLogger("asyncrt")
+
+
+@interruptible
+def _print(text: str) -> None:
+    print(text, end="", file=sys.stdout)
 
 
 class Transcript:
@@ -69,7 +76,10 @@ class Transcript:
             text = self._decoder.decode(self._output[self._echoed :], final)
             self._echoed = len(self._output)
             try:
-                print(text + (self._loss() if final else ""), end="", file=sys.stdout)
+                _print(text + (self._loss() if final else ""))
+            except KeyboardInterrupt:  # a full pipe must not outlast Ctrl-C
+                self._echo = False
+                signal.raise_signal(signal.SIGINT)  # for when the scheduler is done
             except Exception as error:  # a broken stdout must not fail an unrelated awaiter
                 self._echo = False
                 logger.warning("a kernel's output could not be echoed: %r", error)

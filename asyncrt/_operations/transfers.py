@@ -21,7 +21,7 @@ from .staging import StagedWork
 LARGEST_STAGED = 1 << 20  # which the loop copies in some tens of microseconds
 _TILE = 1 << 16
 # Of one queue: the reads in flight, and the addresses of the users' arrays that they will fill.
-Arrivals = dict[Work, tuple[int, int]]
+PendingReads = dict[Work, tuple[int, int]]
 
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -105,16 +105,19 @@ class Fill(Transfer):
 class Upload(Transfer):
     name = "write"
 
-    def __init__(self, runtime: Runtime, to: Span, array: NDArray[Any], arrivals: Arrivals) -> None:
+    def __init__(self, runtime: Runtime, to: Span, array: NDArray[Any], pending_reads: PendingReads) -> None:
         self.declare(writes=(to,))
-        self._runtime, self._arrivals = runtime, arrivals
+        self._runtime, self._pending_reads = runtime, pending_reads
         self._array: NDArray[Any] | None = array  # until it is staged
 
     def _move(self) -> bytes | None:
         (to,), array = self.writes, self._array
-        if array is not None and self._arrivals:  # an earlier read may be on its way into it
+        if array is not None and array.nbytes != to.size:
+            message = f"array was resized before {self.describe()} started"
+            raise ArgumentError(message, parameter="array")
+        if array is not None and self._pending_reads:  # an earlier read may be on its way into it
             low, high = byte_bounds(array)
-            self.needs_head = any(a < high and low < b for a, b in self._arrivals.values())
+            self.needs_head = any(a < high and low < b for a, b in self._pending_reads.values())
             if self.needs_head and self.lane and self.lane.in_flight:
                 return None
         if not (scratch := self.stage(self._runtime, to.size)):
@@ -131,18 +134,18 @@ class Download(Transfer):
     name = "read"
 
     def __init__(
-        self, runtime: Runtime, source: Span, out: NDArray[Any], arrivals: Arrivals | None
+        self, runtime: Runtime, source: Span, out: NDArray[Any], pending_reads: PendingReads | None
     ) -> None:
-        """`arrivals` is `None` for an array that nobody else has yet."""
+        """`pending_reads` is `None` for an array that nobody else has yet."""
         self.declare((source,))
-        self._runtime, self.result, self._arrivals = runtime, out, arrivals
+        self._runtime, self.result, self._pending_reads = runtime, out, pending_reads
 
     def _move(self) -> bytes | None:
         (source,) = self.reads
         if not (scratch := self.stage(self._runtime, source.size)):
             return None
-        if self._arrivals is not None:
-            self._arrivals[self] = byte_bounds(self.result)
+        if self._pending_reads is not None:
+            self._pending_reads[self] = byte_bounds(self.result)
         return commands.copy(scratch.address, source.address, source.size)
 
     def conclude(self, finished: bool) -> list[BaseException]:
@@ -155,5 +158,5 @@ class Download(Transfer):
 
     def ended(self) -> None:
         self.scratch = None
-        if self._arrivals:
-            self._arrivals.pop(self, None)
+        if self._pending_reads:
+            self._pending_reads.pop(self, None)

@@ -10,13 +10,13 @@ import os
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from .._engine import memory
 from .._engine.memory import GRANULE, Descriptor, Mapping, round_up
 from .._errors import OutOfMemoryError
 from .._interrupts import uninterruptible
-from .._loop import Event
+from .._loop import Event, Parked
 from .allocation import GUARD_BYTES, Allocation, Block, Slab
 from .free_list import FreeList
 from .supervisor import Supervisor
@@ -49,6 +49,9 @@ class Pool:
         self._quarantine: list[Block] = []  # which other libraries' streams may still use
         self._free = FreeList()
         self._growing: Event | None = None
+        # Memory on its way back, to the pool or the driver: how often now, and how often so far.
+        self._returning = self._returns = 0
+        self._parked: Parked = {}
 
     def allocations(self) -> list[Allocation]:
         return [each for reference, _ in list(self._live.values()) if (each := reference())]
@@ -120,12 +123,19 @@ class Pool:
         if self._quarantine:
             self._supervisor.in_background(self.recycle_exports)
         if dedicated and not any(lane.first for lane in self._scheduler.lanes.values()):
-            await self.release([each for each in self.slabs if each.dedicated])  # none fitted
+            misfits = [each for each in self.slabs if each.dedicated and not each.blocks_out]
+            if misfits:  # without waiting, since releasing can wait for any kernel of the process
+                self._supervisor.in_background(lambda: self.release(misfits))
+        returns = self._returns
         slab = await self._acquire(needed if dedicated else max(needed, generous))
         if slab is None:
-            if await self.recycle_exports():
+            await self.reclaim()
+            if not await self.recycle_exports():
+                await self.release(self.slabs)
+            while self._returning:
+                await self._loop.park(self._parked)
+            if self._returns != returns:
                 return
-            await self.release(self.slabs)
             slab = await self._acquire(needed)
         if slab is None:
             free, sizes = await self._free_bytes(), self.live_sizes()
@@ -138,6 +148,7 @@ class Pool:
         self.add(slab)
 
     def add(self, slab: Slab) -> None:
+        slab.used_at = time.monotonic()
         self.slabs.append(slab)
         self.held_bytes += slab.size
         self._free.add_slab(slab)
@@ -177,13 +188,23 @@ class Pool:
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         return address, size, descriptor
 
+    @contextlib.contextmanager
+    def _on_its_way_back(self) -> Iterator[None]:
+        self._returning += 1
+        try:
+            yield
+        finally:
+            self._returning, self._returns = self._returning - 1, self._returns + 1
+            self._loop.wake(self._parked)
+
     async def recycle_exports(self) -> bool:
         """Returns whether there were any."""
         blocks, self._quarantine = self._quarantine, []
         if blocks:
-            await self._supervisor.request("finish_foreign_work")
-            for block in blocks:
-                self._free.put(block)
+            with self._on_its_way_back():
+                await self._supervisor.request("finish_foreign_work")
+                for block in blocks:
+                    self._free.put(block)
         return bool(blocks)
 
     def surplus(self, idle_seconds: float = 0) -> list[Slab]:
@@ -200,15 +221,17 @@ class Pool:
         for slab in list(slabs):
             if slab.blocks_out or slab not in self.slabs:
                 continue
+            self._scheduler.check_open()  # closing sees to the slabs that are still listed
             self.slabs.remove(slab)
             self.held_bytes -= slab.size
             self._free.remove_slab(slab)
-            if isinstance(slab.backing, Mapping):
-                await self._supervisor.tell("unshare", slab.backing.extent)
-            else:
-                await self._supervisor.tell("release", slab.address, slab.size)
-            # Giving a gigabyte back to the system takes a tenth of a second.
-            await self._loop.in_thread(setattr, slab, "backing", None)
+            with self._on_its_way_back():
+                if isinstance(slab.backing, Mapping):
+                    await self._supervisor.tell("unshare", slab.backing.extent)
+                else:
+                    await self._supervisor.tell("release", slab.address, slab.size)
+                # Giving a gigabyte back to the system takes a tenth of a second.
+                await self._loop.in_thread(setattr, slab, "backing", None)
 
     def exports(self) -> list[Allocation]:
         """Those that another library holds now."""

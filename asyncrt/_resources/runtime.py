@@ -80,5 +80,5 @@ class Runtime:
                 await self.pump.wait(work)
         finally:
             for work in works:
-                if work.on_host:
+                if work.runs_on_host:
                     work.call_off()  # if the caller was cancelled, and so may change its array

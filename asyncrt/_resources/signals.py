@@ -126,7 +126,7 @@ class Signals:
             self._resolve(cell)
 
     def lend(self, cells: Sequence[Cell]) -> None:
-        """To a launch that is about to be submitted."""
+        """Notes that a launch, which is about to be submitted, was given these signals."""
         for cell in cells:
             cell.launches += 1
             # A retry is a fresh start. A launch made in ignorance would wait for ever if mended.

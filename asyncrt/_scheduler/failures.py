@@ -48,7 +48,7 @@ class Failure:
     """The first of a chain. All work that fails because of it shares this object."""
 
     number = 0  # of the work that failed first, if any did
-    is_users = False  # the error is what a user's function raised
+    from_user_code = False  # the error is what a user's function raised
     # A state of things that nobody can await, so the work that it stops is itself a first failure.
     is_condition = False
     known = False  # the program has been told of it, or asked for it
@@ -57,7 +57,7 @@ class Failure:
 
     # These start empty and shared. Thousands of failures may be alive, and each container that
     # they own brings Python's next full collection nearer.
-    carriers: Sequence[weakref.ref[Any]] = ()  # work whose awaiters will be told of it
+    raised_by: Sequence[weakref.ref[Any]] = ()  # work whose awaiters will be told of it
     awaited_at: Sequence[int] = ()  # the moments at which its own operation raised it
     _spoiled: set[weakref.ref[native.Contents]] | None = None
 
@@ -65,8 +65,8 @@ class Failure:
         self.error = error
         self._traceback = error.__traceback__
 
-    def add_carrier(self, work: object) -> None:
-        self.carriers = _appended(self.carriers, weakref.ref(work))
+    def add_raiser(self, work: object) -> None:
+        self.raised_by = _appended(self.raised_by, weakref.ref(work))
 
     def add_spoiled(self, contents: native.Contents) -> None:
         if self._spoiled is None:
@@ -82,7 +82,7 @@ class Failure:
         return spoiled
 
     def exception(self) -> BaseException:
-        if isinstance(self.error, AsyncRTError) and not self.is_users:
+        if isinstance(self.error, AsyncRTError) and not self.from_user_code:
             return duplicate(self.error)
         return self.error.with_traceback(self._traceback)  # other classes cannot be copied safely
 
@@ -91,9 +91,9 @@ class Failure:
         return self.awaited_at[place] if place < len(self.awaited_at) else math.inf
 
     def is_awaited(self) -> bool:
-        return any((work := carrier()) and work.awaiting for carrier in self.carriers)
+        return any((work := reference()) and work.awaiting for reference in self.raised_by)
 
-    def strike(self) -> bool:
+    def mark_received(self) -> bool:
         """Takes it out of its ledger. Returns whether it was unreceived."""
         ledger, self.ledger = self.ledger, None
         return ledger is not None and ledger.remove(self)
@@ -108,6 +108,7 @@ class Ledger:
     def __init__(self) -> None:
         self._unreceived: dict[Failure, None] = {}
         self._overflow: Counter[int | None] = Counter()
+        self._closed = False
         self.on_fault: Callable[[AsyncRTError], None] = lambda error: None
 
     def publish(self, error: BaseException) -> None:
@@ -119,7 +120,13 @@ class Ledger:
         if len(self._unreceived) < MAX_KEPT or failure.is_awaited():
             self._unreceived[failure] = None
         else:
-            self._overflow[failure.queue] += 1
+            self.count(failure.queue)
+        if self._closed:
+            self.log_unreceived()
+
+    def count(self, queue: int | None) -> None:
+        """A failure that is not kept."""
+        self._overflow[queue] += 1
 
     def remove(self, failure: Failure) -> bool:
         if self._unreceived.pop(failure, True) is None:
@@ -142,7 +149,7 @@ class Ledger:
             message = f"{overflow} operations failed unseen while {MAX_KEPT} failures were kept"
             return AsyncRTError(message) if overflow else None
         for each in failures:
-            each.strike()
+            each.mark_received()
             each.known = True
         first, *others = sorted(failures, key=lambda each: each.number)
         error = first.exception()
@@ -152,6 +159,11 @@ class Ledger:
         if notes:  # not by `add_note`, which a frozen dataclass refuses
             vars(error)["__notes__"] = [*getattr(error, "__notes__", ()), *notes]
         return error
+
+    def close(self) -> None:
+        """Nothing will raise a failure from now on, so each is logged."""
+        self._closed = True
+        self.log_unreceived()
 
     def log_unreceived(self) -> None:
         if (error := self.take_unreceived()) is not None:

@@ -13,7 +13,6 @@ class Contents:
     spoils: Any  # None unless a failure has a bearing on them
     oldest_user: Work[Any] | None  # of the unfinished work that declared a span of them
     newest_user: Work[Any] | None
-    def user_before(self, work: Work[Any], /) -> Work[Any] | None: ...
     def writer_of(self, start: int, end: int, /) -> Work[Any] | None: ...
 
 class Allocation:
@@ -53,6 +52,8 @@ class Work(Generic[_Span]):
         after: tuple[Work[_Span], ...] = (),
     ) -> None: ...
     def describe(self) -> str: ...  # for subclasses to supply
+    # For all that it is a user of, the user just before it.
+    def earlier_users(self) -> dict[Contents, Work[Any] | None]: ...
     # True if it has not started, and now never will. The caller must end it.
     def withdraw(self) -> bool: ...
     # Takes it out of every list, counts it, and puts its dependants and waiters on the agenda.
@@ -80,7 +81,7 @@ class Lane(Generic[_Work]):
     attention: bool  # the channel may hold messages or refusals for its finished work
     unread_from: int  # work from this sequence number on may have unread messages; 0 for none
     closed: bool
-    plain: bool  # its launches may be
+    plain: bool  # its launches may be plain work: the device is neither checked nor profiled
     is_idle: bool
     def __new__(cls, scheduler: Scheduler[Any, Any], address: int, /) -> Self: ...
     # These two deal with plain work, and return the first that is not.
@@ -104,8 +105,9 @@ class Scheduler(Generic[_Work, _Lane]):
     completed: int
     failed: int
     max_pending: int
-    relayed: bool  # the end of some work has released other work
+    released_work: bool  # the end of some work has released other work
     has_agenda: bool
+    has_doomed: bool  # on the agenda is work whose `after=` has failed
     def __init__(self, client: int, state: int, max_pending: int, timeout: float, /) -> None: ...
     # Follows up on what has finished in any lane. Returns whether anything had.
     def poll(self) -> bool: ...

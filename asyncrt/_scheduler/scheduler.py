@@ -113,7 +113,7 @@ class Scheduler(_Scheduler):
 
     @uninterruptible
     def close_lane(self, lane: Lane) -> None:
-        """To new work. It gives up its index once it is idle."""
+        """The lane takes no more work, and gives up its index once it is idle."""
         lane.closed = True
         if self.state <= State.LOST:
             lane.mark_ready()
@@ -130,14 +130,25 @@ class Scheduler(_Scheduler):
 
     @uninterruptible
     def cancel(self, work: Work, force: bool = False) -> None:
-        if work.done:
+        self._change(self._cancel, work, force)
+
+    def _cancel(self, work: Work, force: bool) -> None:
+        if work.done or work.failure:
             return
         if not (work.lane and work is work.lane.step) and work.withdraw():
             message = f"{work.describe()} was cancelled before it started"
             self._fail(work, OperationCancelledError(message))
-            self.advance()
         else:
             work.interrupt(force)
+
+    def _change(self, change: Callable[..., None], *args: object) -> None:
+        """Advances afterwards, and not meanwhile, as a finalizer that polls would."""
+        was_advancing, self._advancing = self._advancing, True
+        try:
+            change(*args)
+        finally:
+            self._advancing = was_advancing
+        self.advance()
 
     @uninterruptible
     def complete(
@@ -145,9 +156,8 @@ class Scheduler(_Scheduler):
     ) -> None:
         """Ends work that the lane's counter does not: it ran on the host, or its engine ended."""
         if not work.done:
-            work.cause = cause
-            self._conclude(work, error)
-            self.advance()
+            work.cause, work.plain = cause, False
+            self._change(self._conclude, work, error)
 
     @uninterruptible
     def listen(self, force: bool = False) -> None:
@@ -197,8 +207,8 @@ class Scheduler(_Scheduler):
     def call_off(self, lanes: list[Lane], what_closed: str) -> None:
         """Fails what has not started, and asks the rest to stop."""
 
-        def rejection(work: Work) -> BaseException:
-            return ClosedError(f"{what_closed} closed before {work.describe()} started")
+        def rejection(what: str) -> BaseException:
+            return ClosedError(f"{what_closed} closed before {what} started")
 
         for lane in lanes:
             lane.closed, lane.rejection = True, lane.rejection or rejection
@@ -218,7 +228,7 @@ class Scheduler(_Scheduler):
         self.inbox.discard()
         for lane in self.lanes.values():
             lane.disconnect()
-            lane.rejection = lane.rejection or (lambda work: duplicate(error))
+            lane.rejection = lane.rejection or (lambda what: duplicate(error))
             lane.mark_ready()
             if lane.step:
                 lane.step.call_off(self.ending_error())
@@ -234,7 +244,7 @@ class Scheduler(_Scheduler):
     def receive(self, work: Work) -> BaseException:
         """The exception for a task that awaited failed work."""
         assert work.failure
-        work.failure.strike()
+        work.failure.mark_received()
         work.failure.known = True
         if work.failure.number == work.number:
             spoilage.forgive(work.failure)
@@ -243,8 +253,13 @@ class Scheduler(_Scheduler):
     @uninterruptible
     def detach(self, work: Work) -> None:
         work.detached = True
-        if work.failure and work.failure.number == work.number and work.failure.strike():
+        if work.failure and work.failure.number == work.number and work.failure.mark_received():
             work.failure.log()
+
+    def fail_doomed(self) -> None:
+        """All that waits for a failure, however long that takes."""
+        while self.has_doomed and not self._advancing:
+            self.advance()
 
     @uninterruptible
     def advance(self) -> None:
@@ -272,10 +287,13 @@ class Scheduler(_Scheduler):
             work, cause = doomed
             self._reject(work) if work.lane and work.lane.rejection else self._stop(work, cause)
         if lane := self._take_ready():
-            while cost := self._step(lane):
-                if (steps := steps + cost) > _LANE_STEPS:
+            cost = 1
+            try:
+                while steps <= _LANE_STEPS and (cost := self._step(lane)):
+                    steps += cost
+            finally:
+                if cost:  # also after an exception, such as one from another signal's handler
                     lane.mark_ready()
-                    break
         return steps
 
     def _step(self, lane: Lane) -> int:
@@ -315,12 +333,18 @@ class Scheduler(_Scheduler):
         elif cause:
             self._stop(work, cause)
             return True
-        elif work.on_host:
+        elif work.runs_on_host:
             lane.step = work
             work.start()
             return True
-        elif (commands := work.build()) is not None and self.observer:
-            commands = self.observer.starting(work, commands)
+        else:
+            try:
+                commands = work.build()
+            except AsyncRTError as error:
+                self._fail(work, error.with_traceback(None))
+                return True
+            if commands is not None and self.observer:
+                commands = self.observer.starting(work, commands)
         pushed = commands is not None and lane.push(work, commands)
         if not pushed or self.observer:
             lane.hurry()
@@ -361,12 +385,16 @@ class Scheduler(_Scheduler):
         lane = work.lane
         assert lane and lane.rejection
         anonymous = self.state is State.CLOSED or not (work.handles or work.has_dependants)
-        if anonymous and lane.shared_failure:
-            self._end(work, lane.shared_failure)
+        anonymous &= not (work.internal or work.detached)
+        if anonymous and (shared := lane.shared_failure):
+            if not shared.known:
+                self.ledger.count(lane.serial)
+            self._end(work, shared)
             return
-        self._fail(work, lane.rejection(work))
-        if anonymous and not (work.internal or work.detached):
-            lane.shared_failure = work.failure
+        self._fail(work, lane.rejection(work.describe()))
+        if anonymous and work.failure:
+            lane.shared_failure = Failure(lane.rejection("an operation"))
+            lane.shared_failure.known = work.failure.known
 
     def _stop(self, work: Work, cause: Failure) -> None:
         """Fails work because of an earlier failure."""
@@ -375,13 +403,13 @@ class Scheduler(_Scheduler):
             self._end(work, failure)
             return
         if work.awaiting and not cause.known:
-            cause.add_carrier(work)
+            cause.add_raiser(work)
         self._end(work, cause)
 
     def _fail(self, work: Work, error: BaseException) -> None:
         """Fails work with an error of its own."""
         failure, lane = Failure(error), work.lane
-        failure.number, failure.is_users = work.number, work.raised
+        failure.number, failure.from_user_code = work.number, work.raised
         cancelled = isinstance(error, OperationCancelledError)
         # A `ClosedError` was asked for only if it is this work's own queue that is closing.
         closing = self.state >= State.CLOSED or bool(lane and lane.closed)
@@ -389,7 +417,7 @@ class Scheduler(_Scheduler):
             failure.known = True
         elif lane and not work.internal:
             failure.queue = lane.serial
-            failure.add_carrier(work)
+            failure.add_raiser(work)
             if isinstance(error, KernelError) and not work.raised:  # a loss is published once
                 self.ledger.publish(error)
             failure.log() if work.detached else self.ledger.add(failure)
@@ -397,18 +425,21 @@ class Scheduler(_Scheduler):
         self._end(work, failure, ran=started and not cancelled)
 
     def _end(self, work: Work, failure: Failure | None, ran: bool = False) -> None:
-        lane, work.failure = work.lane, failure
+        if work.done:  # by a finalizer, while its error was being made
+            return
+        lane, work.failure, work.plain = work.lane, failure, False
+        users = work.earlier_users()
         if failure and work.result is not None:
             work.result = None
         if lane and not work.internal:
             for span in work.writes:
                 if failure:
-                    spoilage.spoil(span, failure, work, ran)
+                    spoilage.spoil(span, failure, work.number, users, ran)
                 elif work.overwrites:
-                    spoilage.overwrite(span, work)
+                    spoilage.overwrite(span, work.number, users)
         if lane and self.observer:
             self.observer.ending(work)
-        spoilage.release(work)
+        spoilage.release(work, users)
         work.end()
         work.ended()
         if lane:

@@ -22,6 +22,7 @@ from .intervals import Intervals, Range
 from .native import Contents, next_number
 
 _Span = tuple[native.Allocation, int, int]
+_EarlierUsers = dict[Contents, Any]  # as from `Work.earlier_users`
 _CANDIDATES = 8  # of the failures that spoil some work, the earliest of this many is named
 _origin = attrgetter("origin")
 
@@ -161,13 +162,13 @@ def cause(spans: Iterable[_Span], number: int = 0, starting: bool = False) -> Fa
     return min(found, key=lambda spoil: spoil.origin or math.inf).failure if found else None
 
 
-def spoil(span: _Span, failure: Failure, work: native.Work[Any], ran: bool) -> None:
-    """The work, which is about to end, should have written the span."""
+def spoil(span: _Span, failure: Failure, origin: int, users: _EarlierUsers, ran: bool) -> None:
+    """The work of that number, which is about to end, should have written the span."""
     allocation, start, end = span
     if start == end:
         return
-    contents, origin, range = allocation.contents, work.number, (start, end)
-    spoils, earlier = _spoils_of(contents), contents.user_before(work)
+    contents, range = allocation.contents, (start, end)
+    spoils, earlier = _spoils_of(contents), users[contents]
     if ran and earlier:
         spoils.overtaking.add(range, _Spoil(range, failure, origin))
         spoils.overtaken_until = max(spoils.overtaken_until, origin)
@@ -202,11 +203,11 @@ def lose(span: _Span, failure: Failure) -> None:
             spoils.add(allocation.contents, _Spoil((start, end), failure, 0), None)
 
 
-def overwrite(span: _Span, work: native.Work[Any]) -> None:
-    """The work, which is about to end, has replaced the span whole."""
+def overwrite(span: _Span, number: int, users: _EarlierUsers) -> None:
+    """The work of that number, which is about to end, has replaced the span whole."""
     contents = span[0].contents
     if contents.spoils:
-        contents.spoils.close(contents, span[1:], work.number, contents.user_before(work))
+        contents.spoils.close(contents, span[1:], number, users[contents])
 
 
 def accept(span: _Span) -> None:
@@ -232,12 +233,10 @@ def forgive(failure: Failure) -> None:
             _drop_if_empty(contents)
 
 
-def release(work: native.Work[Any]) -> None:
+def release(work: native.Work[Any], users: _EarlierUsers) -> None:
     """The work is about to end. Forgets what was kept for its sake alone."""
-    for allocation, _, _ in work.spans:
-        contents = allocation.contents
+    for contents, earlier in users.items():
         if spoils := contents.spoils:
-            earlier = contents.user_before(work)
             for each in spoils.kept.pop(work.number, ()):
                 if not spoils.keep(each, earlier):
                     spoils.remove(each)

@@ -35,7 +35,7 @@ class Work(_Work):
     raised = False  # its error is what a user's function raised
     overwrites = False  # `writes` are replaced whole, so their contents do not matter
     needs_head = False  # starts only once its lane has nothing in flight
-    on_host = False  # runs by `start`, not by `build`, and holds its lane meanwhile
+    runs_on_host = False  # runs by `start`, not by `build`, and holds its lane meanwhile
     may_run_again = True  # if an engine ends under it
     interruptions = 0
     refusal = 0  # the driver's code, if it refused a command
@@ -43,11 +43,11 @@ class Work(_Work):
     notes: Sequence[str] = ()  # for its `DependencyError`
 
     def build(self) -> bytes | None:
-        """Its commands, or `None` if it must wait. It may be asked again."""
+        """Its commands, or `None` if it must wait. It may be asked again, and may raise to fail."""
         return b""
 
     def start(self) -> None:
-        """Starts work that is `on_host`, which must go on to call `Scheduler.complete`."""
+        """Starts work that is `runs_on_host`, which must go on to call `Scheduler.complete`."""
         raise NotImplementedError
 
     def hear(self, message: Message) -> None:
@@ -79,7 +79,7 @@ class Work(_Work):
         if failure.number == self.number:
             return failure.exception()
         if lane and lane.rejection and failure is lane.shared_failure:
-            return lane.rejection(self)
+            return lane.rejection(self.describe())
         return self.dependency_error(failure)
 
     def dependency_error(self, cause: Failure) -> BaseException:
@@ -100,7 +100,8 @@ class Lane(_Lane):
     name: str
     serial: int  # unlike its index, never used again
     step: Work | None = None  # the work that is running on the host
-    rejection: Callable[[Work], BaseException] | None = None  # for all that has not started
+    # Once set, it makes the error for all work that has not started, from a description of that.
+    rejection: Callable[[str], BaseException] | None = None
     shared_failure: Failure | None = None  # of rejected work that need not be told apart
 
     @property

@@ -121,7 +121,7 @@ class Lifecycle:
         async with contextlib.AsyncExitStack() as steps:
             steps.callback(self._closed.set)
             steps.callback(_open.discard, self)
-            steps.callback(scheduler.ledger.log_unreceived)
+            steps.callback(scheduler.ledger.close)
             steps.callback(self.feeds.end)
             steps.push_async_callback(self._let_go)
             steps.push_async_callback(lambda: self._stop_engine(deadline))

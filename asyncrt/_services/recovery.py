@@ -157,7 +157,7 @@ class Recovery:
         scheduler, supervisor = self._scheduler, self._supervisor
         engine, requests = supervisor.engine, set(supervisor.requests)
         heads = (lane.step or lane.first for lane in scheduler.lanes.values())
-        transfers = [x for x in heads if x and x.overwrites and (x.on_host or x.interruptions)]
+        transfers = [x for x in heads if x and x.overwrites and (x.runs_on_host or x.interruptions)]
 
         async def catch_up() -> None:
             deadline = time.monotonic() + self._head_start

@@ -54,6 +54,8 @@ struct asyncrt_backend {
     /* True: each lane gets a dispatcher thread, and commands may run before they return.
      * False: one thread serves all lanes, and commands must only enqueue. */
     bool thread_per_lane;
+    /* The driver has been told to make `launch` wait for its kernel after all. */
+    bool launch_blocks;
     /* Commands (`complete` included) that may be unfinished on a lane before the dispatcher
      * holds the next operation back. One operation has at most 300. */
     uint32_t lane_capacity;

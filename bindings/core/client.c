@@ -98,12 +98,17 @@ bool asyncrt_client_damaged(struct asyncrt_client *client) {
 
 void asyncrt_client_hurry(struct asyncrt_client *client) { asyncrt_hurry_watcher(client); }
 
+static bool has_finished_work(struct asyncrt_client *client) {
+    for (struct asyncrt_lane *lane = client->lanes; lane < client->lanes + client->lane_count; lane++)
+        if (lane->submitted != lane->retired && LOAD(lane->counter->completed) != lane->retired)
+            return !LOAD(client->damaged);
+    return false;
+}
+
 /* News that came while a descriptor was disarmed has had its knock, so arming repeats that. */
 void asyncrt_client_arm_signals(struct asyncrt_client *client) {
-    uint32_t lanes[ASYNCRT_LANES];
     (void)SWAP(client->signals_armed, 1);
-    if (asyncrt_client_finished_lanes(client, lanes) ||
-        LOAD(client->control->channel.signal_epoch) != client->signal_epoch)
+    if (has_finished_work(client) || LOAD(client->control->channel.signal_epoch) != client->signal_epoch)
         asyncrt_knock(&client->control->reports);
 }
 
@@ -114,16 +119,6 @@ void asyncrt_client_arm_exceptions(struct asyncrt_client *client) {
 
 void asyncrt_client_set_deadline(struct asyncrt_client *client, uint64_t nanoseconds) {
     STORE(client->deadline, nanoseconds); /* the watcher polls while any work is unfinished */
-}
-
-uint32_t asyncrt_client_finished_lanes(struct asyncrt_client *client, uint32_t *lanes) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < client->lane_count; i++) {
-        struct asyncrt_lane *lane = &client->lanes[i];
-        if (lane->submitted != lane->retired && LOAD(lane->counter->completed) != lane->retired)
-            lanes[count++] = i;
-    }
-    return LOAD(client->damaged) ? 0 : count;
 }
 
 bool asyncrt_client_take_signals(struct asyncrt_client *client) {
@@ -224,8 +219,8 @@ static void end_wait(struct asyncrt_lane *lane, bool more_to_come) {
     uint64_t now = asyncrt_now(), wait = now - lane->waiting_since, last = lane->last_wait;
     uint64_t shorter = wait < last ? wait : last, spread = wait + last - 2 * shorter;
     /* The copy of a kernel's result ends just after it, and must not spoil that kernel's forecast. */
-    bool is_sequel = lane->waiting_since > LOAD(lane->client->hurried_at);
-    if (more_to_come || !is_sequel || wait >= SHORTEST_FORECAST) {
+    bool follows_at_once = lane->waiting_since > LOAD(lane->client->hurried_at);
+    if (more_to_come || !follows_at_once || wait >= SHORTEST_FORECAST) {
         lane->usual_wait = shorter >= SHORTEST_FORECAST && spread < shorter / 4 ? shorter : 0;
         lane->last_wait = wait;
     }
@@ -238,7 +233,7 @@ static void end_wait(struct asyncrt_lane *lane, bool more_to_come) {
 
 uint64_t asyncrt_client_forecast(struct asyncrt_client *client) { return LOAD(client->forecast); }
 
-uint32_t asyncrt_lane_collect(struct asyncrt_lane *lane) {
+static uint32_t collect(struct asyncrt_lane *lane) {
     /* Acquire, and before the look at the messages: a failure is posted before the counter moves,
      * so whoever has seen the counter sees the failure. */
     uint64_t completed = LOAD(lane->counter->completed), count = completed - lane->retired;
@@ -274,7 +269,7 @@ static void spin(struct asyncrt_lane *lane, uint64_t sequence) {
 
 uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence) {
     if (LOAD(lane->counter->completed) < sequence) spin(lane, sequence);
-    return asyncrt_lane_collect(lane);
+    return collect(lane);
 }
 
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence) {

@@ -11,8 +11,8 @@
 /* How long before a wait's forecast end the loop is woken: about what waking it takes. */
 #define NOTICE (250 * MICROSECONDS)
 /* For this long after work was held behind other work, the watcher looks at least that often. */
-#define VIGIL (2 * MILLISECONDS)
-#define VIGIL_POLL (100 * MICROSECONDS)
+#define CLOSE_WATCH (2 * MILLISECONDS)
+#define CLOSE_WATCH_POLL (100 * MICROSECONDS)
 
 struct asyncrt_lane {
     struct asyncrt_client *client;
@@ -42,7 +42,7 @@ struct asyncrt_client {
     uint32_t signals_armed, exceptions_armed;
     uint32_t lane_count, refusal_count;
     uint64_t deadline, hurried_at, signal_epoch, consumed;
-    uint64_t expected_at, vigil_until; /* the loop writes the first, and the watcher the second */
+    uint64_t watch_asked_at, close_watch_until; /* the loop writes the first, and the watcher the second */
     uint64_t forecast; /* the latest `due` that the watcher has announced */
     uint16_t taken[ASYNCRT_SLOTS]; /* slots of a message taken from beyond an unfinished one */
     struct asyncrt_lane lanes[ASYNCRT_LANES];
@@ -84,11 +84,11 @@ static inline void asyncrt_lane_hurry(struct asyncrt_lane *lane) {
 
 /* The same, because other work is held behind the lane's. A knock is a system call, which costs
  * several launches, so a watcher that is about to look is spared it. Returns whether it was. */
-static inline bool asyncrt_lane_expect(struct asyncrt_lane *lane) {
+static inline bool asyncrt_lane_watch_closely(struct asyncrt_lane *lane) {
     if (lane->submitted == lane->retired || LOAD(lane->hurried)) return false;
     uint64_t now = asyncrt_now();
-    STORE(lane->client->expected_at, now);
-    if (now + VIGIL_POLL > LOAD(lane->client->vigil_until)) {
+    STORE(lane->client->watch_asked_at, now);
+    if (now + CLOSE_WATCH_POLL > LOAD(lane->client->close_watch_until)) {
         asyncrt_lane_hurry(lane);
         return false;
     }

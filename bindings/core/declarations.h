@@ -35,7 +35,6 @@ void asyncrt_pause_end(struct asyncrt_pause *pause);
 /* The program's side: lanes, and the watcher thread. Call these from one thread at a time. */
 
 enum {
-    ASYNCRT_COUNT_MASK = 0xffff,
     ASYNCRT_ATTENTION = 0x10000 /* messages or refusals wait: see to them before retiring */
 };
 
@@ -61,8 +60,6 @@ void asyncrt_client_hurry(struct asyncrt_client *client);
 void asyncrt_client_set_deadline(struct asyncrt_client *client, uint64_t nanoseconds);
 /* When the wait for which the signal descriptor was last rung early is expected to end. */
 uint64_t asyncrt_client_forecast(struct asyncrt_client *client);
-/* Lists the lanes that have operations to retire. */
-uint32_t asyncrt_client_finished_lanes(struct asyncrt_client *client, uint32_t *lanes);
 /* These two say whether something happened since they were last asked. */
 bool asyncrt_client_take_signals(struct asyncrt_client *client);
 bool asyncrt_client_take_refusals(struct asyncrt_client *client);
@@ -76,9 +73,8 @@ void asyncrt_client_set_signal(struct asyncrt_client *client, uint32_t index, ui
 
 struct asyncrt_lane *asyncrt_lane_open(struct asyncrt_client *client, uint32_t index,
                                        int32_t priority);
-/* Retires what has finished; returns how many operations that is, perhaps | ASYNCRT_ATTENTION. */
-uint32_t asyncrt_lane_collect(struct asyncrt_lane *lane);
-/* The same, after spinning briefly for the operation `sequence`. */
+/* Spins briefly for the operation `sequence`, then retires what has finished. Returns how many
+ * operations that is, perhaps | ASYNCRT_ATTENTION. */
 uint32_t asyncrt_lane_await(struct asyncrt_lane *lane, uint64_t sequence);
 /* True if the dispatcher had not taken the operation, and now never will. */
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence);

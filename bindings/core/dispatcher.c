@@ -137,6 +137,7 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
         const struct asyncrt_command *command = (const struct asyncrt_command *)at;
         const bool offering = at == first && !backend->thread_per_lane;
         if (offering) engine->offered = &reports->claims[entry];
+        if (backend->launch_blocks && command->kind == ASYNCRT_LAUNCH) note_acceptance(reports, sequence);
         status = run_command(engine, index, command);
         if (status && LOAD(engine->claimed)) withdraw_offer(engine);
         if (offering) engine->offered = NULL;
@@ -267,7 +268,7 @@ static bool dispatch_one(struct asyncrt_engine *engine, uint32_t index) {
 }
 
 /* One dispatcher thread's share of the lanes: `count` from `first` on. */
-struct beat {
+struct share {
     struct asyncrt_engine *engine;
     struct asyncrt_bell *bell;
     uint32_t first;
@@ -275,24 +276,24 @@ struct beat {
     uint64_t checked_at;
 };
 
-static bool dispatch_round(struct beat *beat) {
+static bool dispatch_round(struct share *share) {
     bool progress = false;
-    asyncrt_throttle_answer(&beat->engine->throttle);
-    for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end; i++)
-        for (int n = 0; n < BURST && dispatch_one(beat->engine, i); n++) progress = true;
+    asyncrt_throttle_answer(&share->engine->throttle);
+    for (uint32_t i = share->first, end = i + LOAD(*share->count); i < end; i++)
+        for (int n = 0; n < BURST && dispatch_one(share->engine, i); n++) progress = true;
     return progress;
 }
 
 /* Looks for a fault if it is time to. Returns how long the dispatcher may sleep. */
-static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
-    struct asyncrt_engine *engine = beat->engine;
+static uint64_t supervise(struct share *share, uint64_t now, uint64_t idle) {
+    struct asyncrt_engine *engine = share->engine;
     uint64_t patience = FOREVER;
     bool awaits_turn = engine->slots.waiting;
-    for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end && !halted(engine); i++) {
+    for (uint32_t i = share->first, end = i + LOAD(*share->count); i < end && !halted(engine); i++) {
         if (!unfinished_commands(engine, i)) continue;
-        if (engine->backend->check && now - beat->checked_at >= CHECK_INTERVAL) {
+        if (engine->backend->check && now - share->checked_at >= CHECK_INTERVAL) {
             engine->backend->check(engine->backend->self, i);
-            beat->checked_at = now;
+            share->checked_at = now;
         }
         if (has_packet(engine, i)) {
             patience = asyncrt_clamp(idle / 2, BRIEF_SPIN, CHECK_INTERVAL);
@@ -308,50 +309,50 @@ static uint64_t supervise(struct beat *beat, uint64_t now, uint64_t idle) {
 }
 
 /* Returns as soon as it has dispatched something, or false after `limit`. */
-static bool spin(struct beat *beat, uint64_t start, uint64_t limit) {
+static bool spin(struct share *share, uint64_t start, uint64_t limit) {
     bool progress = false;
-    if (__atomic_sub_fetch(&beat->engine->spare_cores, 1, __ATOMIC_RELAXED) >= 0) {
-        const struct asyncrt_orders *orders = &beat->engine->control->orders;
-        bool crowded = asyncrt_shares_core(&beat->bell->core, &orders->core);
-        for (uint64_t spent = 0; spent < limit && !(progress = dispatch_round(beat));) {
+    if (__atomic_sub_fetch(&share->engine->spare_cores, 1, __ATOMIC_RELAXED) >= 0) {
+        const struct asyncrt_orders *orders = &share->engine->control->orders;
+        bool crowded = asyncrt_shares_core(&share->bell->core, &orders->core);
+        for (uint64_t spent = 0; spent < limit && !(progress = dispatch_round(share));) {
             if (spent > BRIEF_SPIN && start + spent < LOAD(orders->lull_until)) break;
             if (crowded || spent > SPIN_WITHOUT_YIELDING) sched_yield();
             else asyncrt_relax(); /* the loop may be on this core's other thread */
             spent = asyncrt_now() - start;
         }
     }
-    __atomic_add_fetch(&beat->engine->spare_cores, 1, __ATOMIC_RELAXED);
+    __atomic_add_fetch(&share->engine->spare_cores, 1, __ATOMIC_RELAXED);
     return progress;
 }
 
-static void serve(struct beat *beat) {
-    struct asyncrt_engine *engine = beat->engine;
+static void serve(struct share *share) {
+    struct asyncrt_engine *engine = share->engine;
     uint64_t limit = BRIEF_SPIN;
     prctl(PR_SET_TIMERSLACK, 1000);
     while (!LOAD(engine->stopping)) {
         uint64_t active_at = asyncrt_now();
-        if (active_at - beat->checked_at >= 2 * CHECK_INTERVAL) {
-            supervise(beat, active_at, 0); /* one lane may fault while another keeps us busy */
-            beat->checked_at = active_at;
+        if (active_at - share->checked_at >= 2 * CHECK_INTERVAL) {
+            supervise(share, active_at, 0); /* one lane may fault while another keeps us busy */
+            share->checked_at = active_at;
         }
-        if (dispatch_round(beat) || spin(beat, active_at, limit)) {
+        if (dispatch_round(share) || spin(share, active_at, limit)) {
             limit = SPIN;
             continue;
         }
         for (;;) {
-            (void)SWAP(beat->bell->sleeping, 1);
+            (void)SWAP(share->bell->sleeping, 1);
             /* Read before the round: a lane that drains between the two then cuts the sleep short
              * instead of making it endless. */
-            uint64_t now = asyncrt_now(), patience = supervise(beat, now, now - active_at);
-            if (LOAD(engine->stopping) || dispatch_round(beat)) break;
-            asyncrt_sleep_on(&beat->bell->sleeping, 1, patience);
-            bool rung = !SWAP(beat->bell->sleeping, 0), found = dispatch_round(beat);
+            uint64_t now = asyncrt_now(), patience = supervise(share, now, now - active_at);
+            if (LOAD(engine->stopping) || dispatch_round(share)) break;
+            asyncrt_sleep_on(&share->bell->sleeping, 1, patience);
+            bool rung = !SWAP(share->bell->sleeping, 0), found = dispatch_round(share);
             limit = found && asyncrt_now() - active_at > LONG_SLEEP ? BRIEF_SPIN : SPIN;
             if (found || rung) break; /* rung with no packet: the watcher expects one soon */
         }
-        STORE(beat->bell->sleeping, 0);
+        STORE(share->bell->sleeping, 0);
     }
-    for (uint32_t i = beat->first, end = i + LOAD(*beat->count); i < end; i++)
+    for (uint32_t i = share->first, end = i + LOAD(*share->count); i < end; i++)
         if (engine->lanes[i].opened && engine->backend->close_lane)
             engine->backend->close_lane(engine->backend->self, i);
 }
@@ -359,7 +360,7 @@ static void serve(struct beat *beat) {
 static void *serve_all_lanes(void *argument) {
     struct asyncrt_engine *engine = argument;
     struct asyncrt_control *control = engine->control;
-    serve(&(struct beat){engine, &control->reports.bell, 0, &control->orders.lane_count, 0});
+    serve(&(struct share){engine, &control->reports.bell, 0, &control->orders.lane_count, 0});
     return NULL;
 }
 
@@ -367,7 +368,7 @@ static void *serve_one_lane(void *argument) {
     static const uint32_t one = 1;
     struct asyncrt_engine *engine = ((struct lane *)argument)->engine;
     uint32_t index = (uint32_t)((struct lane *)argument - engine->lanes);
-    serve(&(struct beat){engine, &engine->control->reports.lanes[index].bell, index, &one, 0});
+    serve(&(struct share){engine, &engine->control->reports.lanes[index].bell, index, &one, 0});
     return NULL;
 }
 

@@ -120,8 +120,8 @@ void *asyncrt_watch(void *argument) {
         if (round.busy || round.lively) last_work = round.now;
         if (round.busy && round.now - last_word < CONVERSATION) round.hurried = round.sudden = true;
         if (hurried_at > last_event) last_event = hurried_at;
-        uint64_t vigil_until = LOAD(client->expected_at) + VIGIL;
-        STORE(client->vigil_until, vigil_until);
+        uint64_t close_watch_until = LOAD(client->watch_asked_at) + CLOSE_WATCH;
+        STORE(client->close_watch_until, close_watch_until);
 
         if (round.now - last_work < LINGER) {
             if (round.hurried != (bool)LOAD(reports->listening)) {
@@ -129,7 +129,7 @@ void *asyncrt_watch(void *argument) {
                 if (round.hurried) continue; /* the engine did not knock until now: look again */
             }
             uint64_t interval = poll_interval(client, round, last_event);
-            if (round.now < vigil_until && interval > VIGIL_POLL) interval = VIGIL_POLL;
+            if (round.now < close_watch_until && interval > CLOSE_WATCH_POLL) interval = CLOSE_WATCH_POLL;
             asyncrt_sleep_on(&reports->knocks, knocks, interval);
             continue;
         }

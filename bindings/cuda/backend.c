@@ -159,8 +159,10 @@ static uint32_t hardware_queues(void) {
 }
 
 void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
     cuda->operations = (struct asyncrt_backend){
         .self = cuda,
+        .launch_blocks = blocking && atoi(blocking),
         /* A launch blocks once a hardware queue has about 1,020 entries. */
         .lane_capacity = 128,
         .stream_slots = hardware_queues(),

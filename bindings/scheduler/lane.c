@@ -98,7 +98,8 @@ static Work *retire(Lane *lane, uint64_t spin_for) {
         if (lane->attention || (lane->unread_from && lane->unread_from <= work->sequence) ||
             !lane->native || LOAD(lane->native->client->damaged))
             break;
-        if (!is_plain(work)) return work;
+        /* For good, or a finalizer that polls could end it while Python does. */
+        if (!(work->plain = is_plain(work))) return work;
         asyncrt_end(work);
     }
     return NULL;
@@ -185,7 +186,7 @@ static PyObject *new_lane(PyTypeObject *type, PyObject *given, PyObject *keyword
     return (PyObject *)lane;
 }
 
-/* Not its work, which so keeps the lane alive for as long as there is any. */
+/* Its work is not visited. So the collector sees that as reachable, and through it the lane. */
 static int traverse_lane(Lane *lane, visitproc visit, void *arg) {
     Py_VISIT(lane->scheduler);
     return 0;

@@ -39,15 +39,6 @@ static PyObject *newest_user(Contents *contents, void *unused) {
     return asyncrt_or_none(contents->users.last ? contents->users.last->work : NULL);
 }
 
-static PyObject *user_before(Contents *contents, PyObject *given) {
-    if (!PyObject_TypeCheck(given, &asyncrt_work_type)) return PyErr_Format(PyExc_TypeError, "not work");
-    Work *work = (Work *)given;
-    for (struct link *link = work->links; link < work->links + work->link_count; link++)
-        if (link->list == &contents->users) /* the work's first, so the one before is another's */
-            return asyncrt_or_none(link->previous ? link->previous->work : NULL);
-    Py_RETURN_NONE;
-}
-
 static PyObject *writer_of(Contents *contents, PyObject *given) {
     long long start, end;
     if (!PyArg_ParseTuple(given, "LL", &start, &end)) return NULL;
@@ -72,8 +63,7 @@ PyTypeObject asyncrt_contents_type = {
     .tp_members = (PyMemberDef[]){MEMBER(Contents, spoils, T_OBJECT, 0), {0}},
     .tp_getset = (PyGetSetDef[]){GETTER("oldest_user", oldest_user, 0),
                                  GETTER("newest_user", newest_user, 0), {0}},
-    .tp_methods = (PyMethodDef[]){METHOD("user_before", user_before, METH_O),
-                                  METHOD("writer_of", writer_of, METH_VARARGS), {0}},
+    .tp_methods = (PyMethodDef[]){METHOD("writer_of", writer_of, METH_VARARGS), {0}},
 };
 
 static int init_allocation(Allocation *allocation, PyObject *given, PyObject *keywords) {

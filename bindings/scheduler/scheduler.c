@@ -28,7 +28,7 @@ static void depend(struct link *link) {
     Lane *lane = earlier->lane;
     if (!lane || !lane->native) return;
     if (lane->scheduler != work->scheduler) asyncrt_lane_hurry(lane->native);
-    else work->scheduler->owes_knock |= asyncrt_lane_expect(lane->native);
+    else work->scheduler->owes_knock |= asyncrt_lane_watch_closely(lane->native);
 }
 
 void asyncrt_submit(Scheduler *scheduler, Lane *lane, Work *work, Work *ahead_of) {
@@ -37,9 +37,10 @@ void asyncrt_submit(Scheduler *scheduler, Lane *lane, Work *work, Work *ahead_of
     if (!lane) return;
     asyncrt_enqueue(lane, work, ahead_of);
     scheduler->pending += !work->internal;
+    /* A piece has an old number, so it stays out of the users. Its whole is among them. */
     for (struct link *link = work->links; link < work->links + work->link_count; link++) {
         if (link->need == AFTER) depend(link);
-        else asyncrt_link(&asyncrt_allocation_of(link->needed)->contents->users, link);
+        else if (!ahead_of) asyncrt_link(&asyncrt_allocation_of(link->needed)->contents->users, link);
     }
     if (lane->closed || (lane->next == work && asyncrt_start(lane))) asyncrt_mark_ready(lane);
 }
@@ -53,7 +54,7 @@ static void release_dependants(Work *work) {
         } else if (!--dependant->blockers && dependant->lane->next == dependant) {
             if (!dependant->lane->ready) alert(dependant->scheduler, work->scheduler);
             asyncrt_mark_ready(dependant->lane);
-            dependant->scheduler->relayed = true;
+            dependant->scheduler->released_work = true;
         }
     }
 }
@@ -160,6 +161,10 @@ static PyObject *disconnect(Scheduler *scheduler, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *get_has_doomed(Scheduler *scheduler, void *unused) {
+    return PyBool_FromLong(scheduler->doomed.first != NULL);
+}
+
 static PyObject *get_has_agenda(Scheduler *scheduler, void *unused) {
     return PyBool_FromLong(has_agenda(scheduler));
 }
@@ -203,8 +208,9 @@ PyTypeObject asyncrt_scheduler_type = {
         MEMBER(Scheduler, state, T_OBJECT_EX, 0), MEMBER(Scheduler, lanes, T_OBJECT_EX, READONLY),
         MEMBER(Scheduler, thread, T_ULONG, READONLY), MEMBER(Scheduler, pending, T_PYSSIZET, READONLY),
         MEMBER(Scheduler, completed, T_PYSSIZET, READONLY), MEMBER(Scheduler, failed, T_PYSSIZET, READONLY),
-        MEMBER(Scheduler, max_pending, T_PYSSIZET, READONLY), MEMBER(Scheduler, relayed, T_BOOL, 0), {0}},
-    .tp_getset = (PyGetSetDef[]){GETTER("has_agenda", get_has_agenda, 0), {0}},
+        MEMBER(Scheduler, max_pending, T_PYSSIZET, READONLY), MEMBER(Scheduler, released_work, T_BOOL, 0), {0}},
+    .tp_getset = (PyGetSetDef[]){GETTER("has_agenda", get_has_agenda, 0),
+                                 GETTER("has_doomed", get_has_doomed, 0), {0}},
     .tp_methods = (PyMethodDef[]){
         METHOD("poll", poll_lanes, METH_NOARGS), METHOD("_enter", enter, METH_VARARGS),
         METHOD("_take_ready", take_ready, METH_NOARGS), METHOD("_take_to_wake", take_to_wake, METH_NOARGS),

@@ -96,7 +96,8 @@ struct Scheduler {
     unsigned long thread;
     Py_ssize_t pending, completed, failed, max_pending;
     double timeout;
-    char relayed, owes_knock;
+    char released_work;
+    char owes_knock; /* the watcher was left asleep, and must be woken before any task sleeps */
 };
 
 extern PyTypeObject asyncrt_contents_type, asyncrt_allocation_type, asyncrt_work_type,
@@ -161,7 +162,7 @@ bool asyncrt_plan_launch(PyObject *plan, Scheduler *scheduler, Work *work, PyObj
 typedef struct {
     PyObject_HEAD
     vectorcallfunc call;
-    PyObject *attributes, *function;
+    PyObject *attributes, *function, *weak_references;
     PyObject *settings; /* the constructor's arguments */
 } Wrapper;
 extern PyTypeObject asyncrt_wrapper_type;

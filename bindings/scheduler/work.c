@@ -124,7 +124,20 @@ static PyObject *end(Work *work, PyObject *unused) {
 
 static PyObject *withdraw(Work *work, PyObject *unused) {
     struct asyncrt_lane *native = work->lane ? work->lane->native : NULL;
-    return PyBool_FromLong(!work->sequence || (native && asyncrt_core.drop(native, work->sequence)));
+    if (work->sequence && !(native && asyncrt_core.drop(native, work->sequence))) Py_RETURN_FALSE;
+    work->plain = false; /* its dropped packet finishes, which is no success */
+    Py_RETURN_TRUE;
+}
+
+static PyObject *earlier_users(Work *work, PyObject *unused) {
+    PyObject *found = PyDict_New();
+    for (struct link *link = work->links; found && link < work->links + work->link_count; link++) {
+        if (link->need == AFTER || !link->list || (link->previous && link->previous->work == work)) continue;
+        PyObject *contents = (PyObject *)asyncrt_allocation_of(link->needed)->contents;
+        if (PyDict_SetItem(found, contents, link->previous ? (PyObject *)link->previous->work : Py_None))
+            Py_CLEAR(found);
+    }
+    return found;
 }
 
 static PyObject *spin(Work *work, PyObject *unused) {
@@ -169,7 +182,7 @@ PyTypeObject asyncrt_work_type = {
     .tp_methods = (PyMethodDef[]){
         METHOD("declare", declare, METH_VARARGS | METH_KEYWORDS), METHOD("end", end, METH_NOARGS),
         METHOD("withdraw", withdraw, METH_NOARGS), METHOD("spin", spin, METH_NOARGS),
-        METHOD("hurry", hurry, METH_NOARGS), {0}},
+        METHOD("hurry", hurry, METH_NOARGS), METHOD("earlier_users", earlier_users, METH_NOARGS), {0}},
 };
 
 PyObject *asyncrt_new_handle(PyTypeObject *type, Work *work) {

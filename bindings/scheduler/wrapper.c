@@ -23,6 +23,7 @@ static int traverse_wrapper(Wrapper *wrapper, visitproc visit, void *arg) {
 
 static void free_wrapper(Wrapper *wrapper) {
     PyObject_GC_UnTrack(wrapper);
+    if (wrapper->weak_references) PyObject_ClearWeakRefs((PyObject *)wrapper);
     Py_XDECREF(wrapper->attributes);
     Py_XDECREF(wrapper->settings);
     Py_TYPE(wrapper)->tp_free(wrapper);
@@ -39,5 +40,6 @@ PyTypeObject asyncrt_wrapper_type = {
     .tp_vectorcall_offset = offsetof(Wrapper, call),
     .tp_descr_get = bind_method,
     .tp_dictoffset = offsetof(Wrapper, attributes),
+    .tp_weaklistoffset = offsetof(Wrapper, weak_references),
     .tp_getset = (PyGetSetDef[]){{"__dict__", PyObject_GenericGetDict, NULL, NULL, NULL}, {0}},
 };

@@ -226,3 +226,39 @@ async def test_timeouts_run_while_an_idle_engine_is_stopped(driver):
         os.kill(*processes.engines(), signal.SIGSTOP)
         with pytest.raises(asyncrt.KernelTimeoutError), anyio.fail_after(15):
             await device.queue.launch(module["endless"], timeout=0.1, **ONE)
+
+
+async def test_a_timeout_runs_while_the_launch_call_waits_for_its_own_kernel(driver):
+    os.environ["CUDA_LAUNCH_BLOCKING"] = "1"
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        module = await device.compile(KERNELS)
+        with pytest.raises(asyncrt.KernelTimeoutError), anyio.fail_after(15):
+            await device.queue.launch(module["endless"], timeout=0.1, **ONE)
+
+
+@on_the_standin
+async def test_a_large_allocation_does_not_wait_for_idle_memory_to_go_back(driver):
+    async with asyncrt.open_device("cuda") as device, asyncrt.open_device("cuda") as other:
+        dropped = await device.empty(100 << 20, "u1")
+        module, started, gate = await other.compile(KERNELS), other.create_signal(), other.create_signal()
+        held = other.queue.launch(module["hold"], started, gate, **ONE)
+        await started.reaches(1)
+        del dropped
+        await device.empty(300 << 20, "u1")
+        assert not held.done
+        gate.set(1)
+
+
+@on_the_standin
+async def test_memory_that_is_on_its_way_back_is_waited_for(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, most = await device.compile(KERNELS), device.info.memory_bytes // 8 * 5
+        for turns in range(12):
+            (await device.empty(most, "u1")).free()
+            for _ in range(turns):
+                await anyio.lowlevel.checkpoint()
+            device.queue.launch(module["nap"], 20_000_000, **ONE)
+            larger = await device.empty(most + (turns + 1 << 21), "u1")
+            assert device.statistics().live_buffers == 1
+            larger.free()
+            await device.synchronize()

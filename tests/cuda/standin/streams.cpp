@@ -214,7 +214,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         stream->kernels--;
     }));
     standin_kernel_streams += !std::exchange(stream->had_kernel, true);
-    return CUDA_SUCCESS;
+    return getenv("CUDA_LAUNCH_BLOCKING") ? cuStreamSynchronize(stream) : CUDA_SUCCESS;
 }
 
 CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,

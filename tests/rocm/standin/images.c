@@ -86,6 +86,8 @@ static void load_library(struct twin *twin)
     char path[PATH_MAX], chunk[PAGE];
     snprintf(path, sizeof path, "%s/copy-%d-%u", getenv("STANDIN_TWINS"), getpid(), copies++);
     FILE *original = open_twin_file(twin->image, ".so"), *copy = fopen(path, "we");
+    if (!copy)
+        give_up("cannot write %s: %m", path);
     for (size_t count; (count = fread(chunk, 1, sizeof chunk, original));)
         fwrite(chunk, 1, count, copy);
     fclose(original);

@@ -1,4 +1,4 @@
-// printf. The device sends the format and the arguments; _runtime/formatting.py makes the text.
+// printf. The device sends the format and the arguments; _messages/formatting.py makes the text.
 #ifndef ASYNCRT_LIBRARY_PRINT_H
 #define ASYNCRT_LIBRARY_PRINT_H
 

@@ -1,5 +1,5 @@
 // A record is a text (a format, or a hostcall's name) with arguments that carry their types.
-// _runtime/records.py reads it. Each part is padded to whole words:
+// _messages/records.py reads it. Each part is padded to whole words:
 //
 //   u32 count, u32 bytes of text sent, u64 bytes of text cut off
 //   u64 values[count], u8 kinds[count]
