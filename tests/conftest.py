@@ -16,7 +16,7 @@ import trio
 
 import asyncrt
 
-pytest_plugins = ["tests.rocm.differences"]
+pytest_plugins = ["tests.gpu_subset", "tests.rocm.differences"]
 
 RUNNERS = {"trio": trio.run, "asyncio": lambda main: asyncio.run(main())}
 

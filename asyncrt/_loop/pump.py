@@ -154,7 +154,9 @@ class Pump:
                     on_signal()
                 progress, now = self.poll(), time.monotonic_ns()
                 if progress and self._may_linger:
-                    linger = self._relay_ns * scheduler.released_work or _LINGER_NS * self._sleepers_came
+                    linger = (
+                        self._relay_ns * scheduler.released_work or _LINGER_NS * self._sleepers_came
+                    )
                     linger_until = max(linger_until, now + linger)
                     self._sleepers_came = scheduler.released_work = False
                 if not scheduler.behind and (now >= linger_until or not scheduler.pending):

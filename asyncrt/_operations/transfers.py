@@ -105,7 +105,9 @@ class Fill(Transfer):
 class Upload(Transfer):
     name = "write"
 
-    def __init__(self, runtime: Runtime, to: Span, array: NDArray[Any], pending_reads: PendingReads) -> None:
+    def __init__(
+        self, runtime: Runtime, to: Span, array: NDArray[Any], pending_reads: PendingReads
+    ) -> None:
         self.declare(writes=(to,))
         self._runtime, self._pending_reads = runtime, pending_reads
         self._array: NDArray[Any] | None = array  # until it is staged

@@ -240,7 +240,11 @@ async def test_a_timeout_runs_while_the_launch_call_waits_for_its_own_kernel(dri
 async def test_a_large_allocation_does_not_wait_for_idle_memory_to_go_back(driver):
     async with asyncrt.open_device("cuda") as device, asyncrt.open_device("cuda") as other:
         dropped = await device.empty(100 << 20, "u1")
-        module, started, gate = await other.compile(KERNELS), other.create_signal(), other.create_signal()
+        module, started, gate = (
+            await other.compile(KERNELS),
+            other.create_signal(),
+            other.create_signal(),
+        )
         held = other.queue.launch(module["hold"], started, gate, **ONE)
         await started.reaches(1)
         del dropped

@@ -9,7 +9,9 @@ import time
 
 import pytest
 
-SOURCE = r'__global__ void say() { for (int i = 0; i < 20000; i++) printf("this is line %d\n", i); }'
+SOURCE = (
+    r'__global__ void say() { for (int i = 0; i < 20000; i++) printf("this is line %d\n", i); }'
+)
 
 
 async def print_a_lot(open_device):

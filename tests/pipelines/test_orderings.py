@@ -1,5 +1,7 @@
 """Outcomes that must not depend on when the scheduler gets to something."""
 
+import asyncio
+import contextlib
 import gc
 import logging
 import weakref
@@ -125,8 +127,9 @@ async def test_a_call_that_outlasts_closing_has_its_failure_logged(open_device, 
         try:
             await anyio.sleep_forever()
         finally:
-            with anyio.CancelScope(shield=True):
-                await closed.wait()
+            while not closed.is_set():  # on asyncio, closing cancels it through the shield
+                with anyio.CancelScope(shield=True), contextlib.suppress(asyncio.CancelledError):
+                    await closed.wait()
             raise ValueError("too late")
 
     with pytest.raises(ZeroDivisionError):
@@ -137,7 +140,9 @@ async def test_a_call_that_outlasts_closing_has_its_failure_logged(open_device, 
     closed.set()
     while not call.done:
         await anyio.sleep(0.001)
-    assert [str(r.exc_info[1]) for r in caplog.records if r.levelno == logging.ERROR] == ["too late"]
+    assert [str(r.exc_info[1]) for r in caplog.records if r.levelno == logging.ERROR] == [
+        "too late"
+    ]
 
 
 async def test_a_reset_that_would_wait_for_its_own_call_raises(device):
