@@ -62,7 +62,10 @@ int asyncrt_cuda_lend_stream(struct asyncrt_cuda *cuda, struct asyncrt_cuda_lane
 
 int asyncrt_cuda_renew_slot(struct asyncrt_cuda *cuda, struct asyncrt_cuda_slot *slot,
                             int32_t priority) {
-    cuda->api.cuStreamDestroy_v2(slot->stream); /* first, to free its hardware queue and its room */
+    /* Destroyed first, to free its hardware queue and its room. The driver frees those only once it
+     * has seen the stream finish, which is a little after the counter has moved. */
+    cuda->api.cuStreamSynchronize(slot->stream);
+    cuda->api.cuStreamDestroy_v2(slot->stream);
     *slot = (struct asyncrt_cuda_slot){NULL, priority};
     return create(cuda, &slot->stream, priority);
 }
