@@ -113,6 +113,18 @@ __device__ inline bool count_in(u32& count) {
 #endif
 }
 
+// `add` for a word on the host. Threads that come together with equal amounts share one trip.
+__device__ inline u64 add_together(u64& word, u32 amount) {
+#ifdef ASYNCRT_CUDA
+    u32 together = __match_any_sync(__activemask(), amount), below;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+    u64 first = together & below ? 0 : add(word, __popc(together) * amount);
+    return __shfl_sync(together, first, __ffs(together) - 1) + __popc(together & below) * amount;
+#else
+    return add(word, amount);
+#endif
+}
+
 // The threads of an AMD wave share one program counter, so one that has left a loop cannot move
 // until all have. There a loop must end for the whole wave at once.
 __device__ inline bool any_in_lockstep(bool condition) {

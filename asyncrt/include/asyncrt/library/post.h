@@ -63,7 +63,7 @@ __device__ inline void post(u32 kind, u32 payload_bytes, Fill fill) {
     asyncrt_channel& shared = channel();
     u32 size = sizeof(asyncrt_message) + payload_bytes;
     u32 slots = (size + ASYNCRT_SLOT_BYTES - 1) / ASYNCRT_SLOT_BYTES;
-    u64 ticket = add(shared.reserved, slots);
+    u64 ticket = add_together(shared.reserved, slots);
     retry([&] {
         if (ticket + slots > load(shared.consumed) + ASYNCRT_SLOTS) return false;
         writer out{reinterpret_cast<u64*>(shared.slots), u32(ticket) * (ASYNCRT_SLOT_BYTES / 8)};
