@@ -6,6 +6,8 @@ import functools
 import os
 from pathlib import Path
 
+from asyncrt._binding import memory_file  # since conda's Pythons lack os.memfd_create
+
 _MEMORY_FILE = "/memfd:asyncrt"
 
 
@@ -16,7 +18,7 @@ class Unmeasurable(Exception):
 @functools.cache
 def _files_report_their_pages() -> bool:
     """Some sandboxes count every page of a sparse file as present."""
-    with open(os.memfd_create("sparse"), "wb") as file:
+    with open(memory_file("sparse"), "wb") as file:
         file.truncate(1 << 20)
         return os.fstat(file.fileno()).st_blocks == 0
 

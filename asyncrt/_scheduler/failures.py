@@ -48,6 +48,7 @@ class Failure:
     """The first of a chain. All work that fails because of it shares this object."""
 
     number = 0  # of the work that failed first, if any did
+    work: weakref.ref[Any] | None = None  # that work
     from_user_code = False  # the error is what a user's function raised
     # A state of things that nobody can await, so the work that it stops is itself a first failure.
     is_condition = False
@@ -89,6 +90,11 @@ class Failure:
     def awaited_after(self, number: int) -> float:
         place = bisect.bisect(self.awaited_at, number)
         return self.awaited_at[place] if place < len(self.awaited_at) else math.inf
+
+    @property
+    def is_orphan(self) -> bool:
+        """Its own operation is gone, so no await can make what it spoiled sound."""
+        return self.work is not None and self.work() is None
 
     def is_awaited(self) -> bool:
         return any((work := reference()) and work.awaiting for reference in self.raised_by)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import enum
 import sys
 import time
+import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -410,6 +411,7 @@ class Scheduler(_Scheduler):
         """Fails work with an error of its own."""
         failure, lane = Failure(error), work.lane
         failure.number, failure.from_user_code = work.number, work.raised
+        failure.work = weakref.ref(work)
         cancelled = isinstance(error, OperationCancelledError)
         # A `ClosedError` was asked for only if it is this work's own queue that is closing.
         closing = self.state >= State.CLOSED or bool(lane and lane.closed)

@@ -92,6 +92,17 @@ class _Spoils:
             bisect.insort(history.closed, spoil, key=_origin)
             history.closed_until = max(history.closed_until, spoil.until)
 
+    def shed(self, contents: Contents, range: Range) -> None:
+        """Forgets the newest open spoil if whatever closes the one before must close it too.
+
+        Cancelled work that nobody awaits would otherwise leave one spoil each.
+        """
+        last_two = self.histories[range].open[-2:] if range in self.histories else []
+        if len(last_two) == 2 and all(x.failure and x.failure.is_orphan for x in last_two):
+            newest, user = last_two[1], contents.oldest_user
+            if not newest.repeats and user and user.number > newest.origin:
+                self.remove(newest)
+
     def keep(self, spoil: _Spoil, user: native.Work[Any] | None) -> bool:
         if user is None or user.number <= spoil.origin:
             return False
@@ -182,6 +193,7 @@ def spoil(span: _Span, failure: Failure, origin: int, users: _EarlierUsers, ran:
     # A long chain of dependants would otherwise leave one spoil each.
     newest = spoils.histories[range].newest.get(failure) if range in spoils.histories else None
     if not (newest and newest.origin <= origin < newest.until == until):
+        spoils.shed(contents, range)
         spoils.add(contents, _Spoil(range, failure, origin, until), contents.newest_user)
     elif earlier and earlier.number > newest.origin:  # which may yet overwrite the bytes
         assert contents.oldest_user

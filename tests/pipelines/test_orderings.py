@@ -157,3 +157,17 @@ async def test_methods_can_be_referred_to_weakly(device):
     x, signal = await device.zeros(1, "i4"), device.create_signal()
     for method in x.free, signal.set, device.create_queue, device.queue.launch:
         assert weakref.WeakMethod(method)() == method
+
+
+async def test_cancellations_that_nobody_awaits_do_not_pile_up(device):
+    def errors_alive():
+        gc.collect()
+        return sum(type(each) is asyncrt.OperationCancelledError for each in gc.get_objects())
+
+    kit, x, release = await load_kit(device), await device.zeros(1, "i4"), hold(device.queue)
+    before = errors_alive()
+    for _ in range(200):
+        kit.increment(x).cancel()
+    assert errors_alive() - before < 5
+    release()
+    await raised(device.queue.read(x), asyncrt.DependencyError)
