@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
+import threading
 import weakref
 
 import anyio
@@ -35,8 +36,8 @@ async def test_a_spoil_holds_for_work_behind_a_large_read(device):
 async def test_a_finalizer_that_polls_cannot_turn_a_cancellation_into_a_success(device):
     class Poller:
         def __del__(self):
-            for _ in range(200):
-                assert self.operation.done in (True, False)
+            if threading.current_thread() is threading.main_thread():  # any thread may collect it
+                self.seen = [self.operation.done for _ in range(200)]
 
     kit, x, thresholds = await load_kit(device), await device.zeros(2, "i4"), gc.get_threshold()
     for allocations in range(50):

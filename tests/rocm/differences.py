@@ -30,6 +30,7 @@ EXPECTED_SKIPS = (
     # The machine's own limits.
     "there is only one core",
     "ptrace is not allowed",
+    "the GPU's memory cannot be measured",
 )
 
 
