@@ -14,7 +14,7 @@ def native(name: str) -> tuple[Any, Any]:
 
 
 def extension(name: str) -> Any:
-    """The module itself. "packer" and "dlpack" are written against Python's own C API."""
+    """The module itself. "scheduler" and "dlpack" are written against Python's own C API."""
     try:
         return import_module(f"asyncrt._native.{name}")
     except ModuleNotFoundError as error:

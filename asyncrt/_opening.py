@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _backends
 from ._backends.protocol import DeviceAbsentError, DeviceInfo
+from ._binding import extension
 from ._errors import ArgumentError, DeviceUnavailableError, LaunchConfigError
 from ._options import Options
 from ._values import is_integer, items_of, read_flag, read_timeout
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from ._device import Device
     from ._loop import Loop
     from ._services.lifecycle import Lifecycle
+
+extension("scheduler")  # so that a checkout which was not built says so at once
 
 
 def devices() -> list[DeviceInfo]:

@@ -97,7 +97,7 @@ assert not [name for name in ("libcuda", "libnvrtc", "libhsa-") if name in maps]
 
 def test_an_unbuilt_checkout_says_how_to_build_it(tmp_path):
     shutil.copytree(PACKAGE, tmp_path / "asyncrt", ignore=shutil.ignore_patterns("*.so"))
-    command = [sys.executable, "-c", "import asyncrt; asyncrt.Device"]
+    command = [sys.executable, "-c", "import asyncrt; asyncrt.open_device"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "pip install -e ." in done.stderr
 
