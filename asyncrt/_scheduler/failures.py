@@ -58,7 +58,7 @@ class Failure:
 
     # These start empty and shared. Thousands of failures may be alive, and each container that
     # they own brings Python's next full collection nearer.
-    raised_by: Sequence[weakref.ref[Any]] = ()  # work whose awaiters will be told of it
+    dependants: Sequence[weakref.ref[Any]] = ()  # other work whose awaiters will be told of it
     awaited_at: Sequence[int] = ()  # the moments at which its own operation raised it
     _spoiled: set[weakref.ref[native.Contents]] | None = None
 
@@ -66,8 +66,8 @@ class Failure:
         self.error = error
         self._traceback = error.__traceback__
 
-    def add_raiser(self, work: object) -> None:
-        self.raised_by = _appended(self.raised_by, weakref.ref(work))
+    def add_dependant(self, work: object) -> None:
+        self.dependants = _appended(self.dependants, weakref.ref(work))
 
     def add_spoiled(self, contents: native.Contents) -> None:
         if self._spoiled is None:
@@ -97,7 +97,8 @@ class Failure:
         return self.work is not None and self.work() is None
 
     def is_awaited(self) -> bool:
-        return any((work := reference()) and work.awaiting for reference in self.raised_by)
+        references = filter(None, (self.work, *self.dependants))
+        return any((work := each()) and work.awaiting for each in references)
 
     def mark_received(self) -> bool:
         """Takes it out of its ledger. Returns whether it was unreceived."""

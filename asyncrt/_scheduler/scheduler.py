@@ -404,7 +404,7 @@ class Scheduler(_Scheduler):
             self._end(work, failure)
             return
         if work.awaiting and not cause.known:
-            cause.add_raiser(work)
+            cause.add_dependant(work)
         self._end(work, cause)
 
     def _fail(self, work: Work, error: BaseException) -> None:
@@ -419,7 +419,6 @@ class Scheduler(_Scheduler):
             failure.known = True
         elif lane and not work.internal:
             failure.queue = lane.serial
-            failure.add_raiser(work)
             if isinstance(error, KernelError) and not work.raised:  # a loss is published once
                 self.ledger.publish(error)
             failure.log() if work.detached else self.ledger.add(failure)
