@@ -58,6 +58,13 @@ __device__ inline u64 set_bits(u64& word, u64 bits) { return atomicOr_system(&wo
 
 __device__ inline u32 trailing_zeros(u64 bits) { return __ffsll(bits) - 1; }
 
+// The mask of the threads that come before this one in its warp.
+__device__ inline u32 threads_below() {
+    u32 mask;
+    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(mask));
+    return mask;
+}
+
 // Orders accesses among the device's own threads, which is far cheaper than platform::fence.
 __device__ inline void device_fence() { __threadfence(); }
 
@@ -101,8 +108,7 @@ __device__ inline void device_fence() { __atomic_thread_fence(__ATOMIC_ACQ_REL);
 // come together make one trip over the bus between them.
 __device__ inline bool count_in(u32& count) {
 #if defined(ASYNCRT_CUDA)
-    u32 together = __activemask(), below;
-    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+    u32 together = __activemask(), below = threads_below();
     return (together & below) == 0 && add(count, __popc(together)) == 0;
 #elif defined(ASYNCRT_ROCM)
     u64 together = __ballot(1);
@@ -116,8 +122,7 @@ __device__ inline bool count_in(u32& count) {
 // `add` for a word on the host. Threads that come together with equal amounts share one trip.
 __device__ inline u64 add_together(u64& word, u32 amount) {
 #ifdef ASYNCRT_CUDA
-    u32 together = __match_any_sync(__activemask(), amount), below;
-    asm("mov.u32 %0, %%lanemask_lt;" : "=r"(below));
+    u32 together = __match_any_sync(__activemask(), amount), below = threads_below();
     u64 first = together & below ? 0 : add(word, __popc(together) * amount);
     return __shfl_sync(together, first, __ffs(together) - 1) + __popc(together & below) * amount;
 #else
