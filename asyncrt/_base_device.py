@@ -17,6 +17,7 @@ from ._backends.protocol import DeviceInfo
 from ._buffer import Buffer, ShapeLike, read_shape
 from ._compiler.image import Image
 from ._compiler.request import make_request, read_image
+from ._compiler.sources import Sources
 from ._dtypes import DType, is_floating, plain_dtype, poison
 from ._engine import commands
 from ._errors import ArgumentError, DriverError, QueueFullError, public, refuse_pickling
@@ -29,6 +30,7 @@ from ._operations.large_transfers import write_attempts
 from ._operations.stream_wait import follow_stream
 from ._queue import BaseQueue, make_upload
 from ._resources.allocation import GUARD_BYTE, GUARD_BYTES
+from ._resources.pool import Pool
 from ._resources.programs import Program
 from ._resources.runtime import MAX_QUEUES
 from ._scheduler.scheduler import State
@@ -37,7 +39,7 @@ from ._services import arrays, dlpack
 from ._services.feeds import FaultFeed
 from ._services.lifecycle import Lifecycle
 from ._signal import Signal, read_count
-from ._values import is_integer
+from ._values import is_integer, read_flag
 
 Memory = Literal["device", "host"]
 _Queue = TypeVar("_Queue", bound=BaseQueue[Any])
@@ -54,6 +56,7 @@ class DeviceStatistics:
     recoveries: int
     live_buffers: int
     live_bytes: int
+    standby_ready: bool = False
 
 
 def _converts_in_pieces(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
@@ -129,35 +132,41 @@ class BaseDevice(Generic[_Queue]):
             message = f"hostcalls maps names to functions, so it cannot be {hostcalls!r}"
             raise ArgumentError(message, parameter="hostcalls")
 
-        def build() -> Image:
+        def build() -> tuple[Image, Sources]:
             request = make_request(source, checked=self._runtime.options.checked, **settings)
-            return _backends.compiler(self.info.backend, self.info.architecture).compile(request)
+            compiler = _backends.compiler(self.info.backend, self.info.architecture)
+            sources = Sources(request)  # before a header can change
+            return compiler.compile(request), sources
 
         return await self._install(build, dict(hostcalls))
 
     async def _load(
         self, image: bytes | str | os.PathLike[str], signatures: Mapping[str, str] | None
     ) -> Program:
-        def inspect() -> Image:
+        def inspect() -> tuple[Image, Sources]:
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
-            return compiler.inspect(*read_image(image, signatures))
+            return compiler.inspect(*read_image(image, signatures)), Sources()
 
         return await self._install(inspect, {})
 
-    async def _install(self, make: Callable[[], Image], hostcalls: Mapping[str, Any]) -> Program:
+    async def _install(
+        self, make: Callable[[], tuple[Image, Sources]], hostcalls: Mapping[str, Any]
+    ) -> Program:
         runtime = self._runtime
         runtime.pump.check_loop()
         runtime.check_usable()
         try:
-            image = await runtime.loop.in_thread(make)
+            image, sources = await runtime.loop.in_thread(make)
         except OSError as error:  # such as a shortage of descriptors
             message = f"{runtime.name} cannot prepare a module: {error}"
             raise DriverError(message, code=error.errno) from error
         return await runtime.loop.to_completion(
-            lambda: self._lifecycle.modules.load(image, hostcalls), "asyncrt-load"
+            lambda: self._lifecycle.modules.load(image, sources, hostcalls), "asyncrt-load"
         )
 
-    async def _allocate(self, shape: ShapeLike, dtype: DType, memory: Memory) -> Buffer[Self]:
+    async def _allocate(
+        self, shape: ShapeLike, dtype: DType, memory: Memory, readonly: bool = False
+    ) -> Buffer[Self]:
         runtime = self._runtime
         runtime.pump.check_loop()
         runtime.check_usable()
@@ -169,8 +178,11 @@ class BaseDevice(Generic[_Queue]):
             raise ArgumentError(f'memory is "device" or "host", not {memory!r}', parameter="memory")
         await runtime.loop.checkpoint()
         runtime.check_usable()
-        pool = runtime.host_pool if memory == "host" else runtime.device_pool
-        allocation = await pool.allocate(math.prod(shape) * dtype.itemsize, runtime.options.checked)
+        pool, nbytes = self._pool_of(memory), math.prod(shape) * dtype.itemsize
+        if readonly:
+            allocation = await pool.allocate_protectable(nbytes)
+        else:
+            allocation = await pool.allocate(nbytes, runtime.options.checked)
         allocation.on_host, allocation.itemsize = memory == "host", dtype.itemsize
         allocation.label = f"buffer {dtype}{list(shape)} at {allocation.address:#x}"
         pool.enrol(allocation)
@@ -178,6 +190,9 @@ class BaseDevice(Generic[_Queue]):
             fills = (commands.fill(guard, GUARD_BYTE, GUARD_BYTES) for guard in allocation.guards())
             await runtime.serve(transfers.Commands(b"".join(fills), allocation, "fill"))
         return Buffer(self, allocation.whole, shape, dtype)
+
+    def _pool_of(self, memory: Memory) -> Pool:
+        return self._runtime.host_pool if memory == "host" else self._runtime.device_pool
 
     async def _initialise(self, buffer: Buffer[Self], transfer: Callable[[], Work]) -> None:
         for _ in write_attempts(self._runtime, buffer._span):
@@ -197,26 +212,39 @@ class BaseDevice(Generic[_Queue]):
         await self._initialise(buffer, lambda: transfers.Fill(self._runtime, buffer._span, b"\0"))
         return buffer
 
-    async def _array(self, data: ArrayLike, dtype: DType | None, memory: Memory) -> Buffer[Self]:
+    async def _array(
+        self, data: ArrayLike, dtype: DType | None, memory: Memory, readonly: bool
+    ) -> Buffer[Self]:
         wanted = None if dtype is None else plain_dtype(dtype)
+        readonly = read_flag(readonly, "readonly")
         if is_on_a_gpu(data):
-            return await self._clone(self._borrow(compact(data, wanted), "data"), wanted, memory)
+            source = self._borrow(compact(data, wanted), "data")
+            buffer = await self._clone(source, wanted, memory, readonly)
+        else:
+            buffer = await self._upload(data, wanted, memory, readonly)
+        if readonly:
+            await self._pool_of(memory).protect(buffer._span.allocation)
+        return buffer
+
+    async def _upload(
+        self, data: ArrayLike, wanted: np.dtype[Any] | None, memory: Memory, readonly: bool
+    ) -> Buffer[Self]:
         array = host_array(data, "data", None if hasattr(data, "__array__") else wanted)
         if wanted is None:
             wanted = array.dtype
         elif not _converts_in_pieces(array, wanted):
             array = host_array(array, "data", wanted)
-        buffer = await self._allocate(array.shape, wanted, memory)
+        buffer = await self._allocate(array.shape, wanted, memory, readonly)
         await self._initialise(buffer, lambda: make_upload(self._runtime, buffer, array, {}))
         return buffer
 
     async def _clone(
-        self, source: Buffer[Self], dtype: np.dtype[Any] | None, memory: Memory
+        self, source: Buffer[Self], dtype: np.dtype[Any] | None, memory: Memory, readonly: bool
     ) -> Buffer[Self]:
         if dtype is not None and dtype != source.dtype:
             message = f"data holds {source.dtype}, and its library cannot make that {dtype}"
             raise ArgumentError(message, parameter="dtype")
-        buffer = await self._allocate(source.shape, source.dtype, memory)
+        buffer = await self._allocate(source.shape, source.dtype, memory, readonly)
         await self._initialise(buffer, lambda: transfers.Copy(buffer._span, source._span))
         return buffer
 
@@ -258,7 +286,9 @@ class BaseDevice(Generic[_Queue]):
         sizes = [size for pool in runtime.pools for size in pool.live_sizes()]
         recoveries = runtime.supervisor.recoveries
         counts = scheduler.pending, scheduler.completed, scheduler.failed, recoveries
-        return DeviceStatistics(*counts, len(sizes), sum(sizes))
+        return DeviceStatistics(
+            *counts, len(sizes), sum(sizes), self._lifecycle.recovery.standby.is_ready
+        )
 
     @exclusive
     def save_trace(self, path: str | os.PathLike[str]) -> None:

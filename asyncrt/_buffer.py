@@ -65,7 +65,7 @@ class _HostView(Loan):
             "version": 3,
             "typestr": "|u1",
             "shape": (span.size,),
-            "data": (span.address, False),
+            "data": (span.address, span.allocation.readonly),
         }
 
 
@@ -117,9 +117,14 @@ class Buffer(Part[AnyDevice]):
     def address(self) -> int:
         return self._span.allocation.shown_address(self._span)
 
+    @property
+    def readonly(self) -> bool:
+        return self._span.allocation.readonly
+
     def __repr__(self) -> str:
         allocation = self._span.allocation
         state = ", host" if allocation.on_host else ""
+        state += ", read-only" if allocation.readonly else ""
         state += ", freed" if allocation.freed else ""
         name = self._runtime.name
         return f"<asyncrt.Buffer {self._dtype}{list(self._shape)} on {name}{state}>"

@@ -65,10 +65,15 @@ class Device(BaseDevice["Queue[Device]"]):
         return await self._zeros(shape, dtype, memory)
 
     async def array(
-        self, data: ArrayLike, dtype: DType | None = None, *, memory: Memory = "device"
+        self,
+        data: ArrayLike,
+        dtype: DType | None = None,
+        *,
+        memory: Memory = "device",
+        readonly: bool = False,
     ) -> Buffer[Self]:
-        """A copy of host data, or of another library's array."""
-        return await self._array(data, dtype, memory)
+        """A copy of host data, or of another library's array. A `readonly` one never changes."""
+        return await self._array(data, dtype, memory, readonly)
 
     async def synchronize(self) -> None:
         """Waits for all work so far, then raises the first unreceived failure."""

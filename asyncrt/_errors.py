@@ -174,6 +174,10 @@ class HostcallError(KernelError):
 class KernelTimeoutError(KernelError):
     """The kernel ran past its timeout."""
 
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
+
 
 @public
 class KernelAbortedError(KernelError):
@@ -186,6 +190,9 @@ class HardwareFaultError(KernelError):
 
     code: int | None = None
     core_dump: str | None = None
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
 
 
 @public
@@ -209,4 +216,6 @@ class IllegalInstructionError(HardwareFaultError):
 
 @public
 class TrapError(HardwareFaultError):
-    """The kernel trapped."""
+    """The kernel trapped, or failed the `assert` of another compiler's."""
+
+    expression: str | None = None

@@ -109,6 +109,9 @@ class Opener:
         if self._options.core_dump and not isolated:
             message = "core_dump= needs isolated=True: the driver ends the process that it dumps"
             raise ArgumentError(message, parameter="core_dump")
+        if self._options.standby and not isolated:
+            message = "standby=True needs isolated=True: a standby is a second process"
+            raise ArgumentError(message, parameter="standby")
         options = dataclasses.replace(
             self._options, backend=backend, ordinal=ordinal, isolated=isolated
         )
@@ -135,6 +138,8 @@ def open_device(
     name: str | None = None,
     *,
     isolated: bool | None = None,
+    standby: bool = False,
+    locate_faults: bool | None = None,
     checked: bool = False,
     profile: bool = False,
     timeout: float | None = None,
@@ -159,10 +164,10 @@ def open_device(
     isolated, checked = read_flag(isolated, "isolated"), read_flag(checked, "checked")
     profile, echo = read_flag(profile, "profile"), read_flag(echo, "echo")
     folder, cores = _dump_folder(core_dump), _cores(cpu_affinity)
-    return Opener(
-        name,
-        Options("", 0, isolated, checked, profile, timeout, echo, folder, cores, int(max_pending)),
-    )
+    standby = read_flag(standby, "standby")
+    locates = not standby if locate_faults is None else read_flag(locate_faults, "locate_faults")
+    flags = isolated, checked, profile, timeout, echo
+    return Opener(name, Options("", 0, *flags, folder, cores, int(max_pending), standby, locates))
 
 
 def _dump_folder(given: str | os.PathLike[str] | None) -> str | None:

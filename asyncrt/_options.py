@@ -17,6 +17,8 @@ class Options:
     core_dump: str | None
     cores: frozenset[int]
     max_pending: int
+    standby: bool = False
+    locate_faults: bool = False
 
     @property
     def name(self) -> str:

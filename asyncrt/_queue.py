@@ -50,6 +50,13 @@ def _check_alike(method: str, name: str, buffer: Buffer, other: Buffer | NDArray
     raise ArgumentError(f"{method}(): {name} {problem}", parameter=name)
 
 
+def _check_writable(method: str, name: str, buffer: Buffer) -> Buffer:
+    if buffer.readonly:
+        message = f"{method}(): {name} is {buffer!r}, which cannot be written to; make another"
+        raise ArgumentError(message, parameter=name)
+    return buffer
+
+
 def _copy(to: Span, source: Span, name: str, result: object = None) -> Work:
     if to.overlaps(source):
         raise ArgumentError(f"{name}(): the source and the destination overlap")
@@ -139,10 +146,12 @@ class BaseQueue(Part[AnyDevice]):
         writes: Array | Iterable[Array] = _NONE,
         timeout: float | None = None,
         after: After = _NONE,
+        idempotent: bool = False,
     ) -> Launch:
         """Runs a kernel. Give `grid` and `block`, or `threads`.
 
         `reads` and `writes` name buffers that the kernel reaches through stored pointers.
+        `idempotent` promises that running it again from its start is harmless, as a recovery may.
         """
         self._check()
         runtime = self._runtime
@@ -160,6 +169,7 @@ class BaseQueue(Part[AnyDevice]):
             named = self._spans(reads, "reads"), self._spans(writes, "writes")
             borrow = functools.partial(dlpack.borrow, runtime)
             work = kernel._pack(args, Shape(*shape, cooperative), borrow, *named)
+        work.idempotent = read_flag(idempotent, "idempotent")
         seconds = read_timeout(runtime.options.timeout if timeout is None else timeout)
         earlier = read_after(after, runtime.scheduler)
         return kernel._submit(self._lane, work, seconds, earlier, sys._getframe(1))
@@ -206,12 +216,11 @@ class BaseQueue(Part[AnyDevice]):
         self._check()
         if self._is_device_array(array):
             source = as_buffer(self._device, compact(array), "array")
-            _check_alike(
-                "write", "array", buffer := as_buffer(self._device, buffer, "buffer"), source
-            )
+            buffer = _check_writable("write", "buffer", as_buffer(self._device, buffer, "buffer"))
+            _check_alike("write", "array", buffer, source)
             return self._submit(self._copy_between(buffer, source, "write"), after)
         buffer, array = as_buffer(self._device, buffer, "buffer"), host_array(array, "array")
-        _check_alike("write", "array", buffer, array)
+        _check_alike("write", "array", _check_writable("write", "buffer", buffer), array)
         if pinned := self._pinned(array, buffer):
             return self._submit(_copy(buffer._span, pinned, "write"), after)
         work = make_upload(self._runtime, buffer, array, self._pending_reads)
@@ -232,7 +241,8 @@ class BaseQueue(Part[AnyDevice]):
         self._check()
         buffer = as_buffer(self._device, buffer, "buffer")
         if self._is_device_array(out):
-            _check_alike("read", "out", buffer, target := as_buffer(self._device, out, "out"))
+            target = _check_writable("read", "out", as_buffer(self._device, out, "out"))
+            _check_alike("read", "out", buffer, target)
             return self._submit(self._copy_between(target, buffer, "read", out), after)
         array = host_array(out, "out") if arrays.is_tensor(out) else out
         runtime, pending_reads = self._runtime, None
@@ -264,14 +274,14 @@ class BaseQueue(Part[AnyDevice]):
                 raise ArgumentError(f"copy(): {name} is {end!r}, but {message}", parameter=name)
         dst = as_buffer(self._device, dst, "dst", any_device=True)
         src = as_buffer(self._device, src, "src", any_device=True)
-        _check_alike("copy", "src", dst, src)
+        _check_alike("copy", "src", _check_writable("copy", "dst", dst), src)
         return self._submit(self._copy_between(dst, src, "copy"), after)
 
     @exclusive
     def fill(self, buffer: Array, value: object, *, after: After = _NONE) -> Operation[None]:
         """Sets every element to a value, which must fit the dtype."""
         self._check()
-        buffer = as_buffer(self._device, buffer, "buffer")
+        buffer = _check_writable("fill", "buffer", as_buffer(self._device, buffer, "buffer"))
         try:
             pattern = convert_scalar(value, buffer.dtype)
         except ValueError as error:

@@ -140,10 +140,15 @@ class Device(BaseDevice["Queue[Device]"]):
         return _wait(self, self._zeros(shape, dtype, memory))
 
     def array(
-        self, data: ArrayLike, dtype: DType | None = None, *, memory: Memory = "device"
+        self,
+        data: ArrayLike,
+        dtype: DType | None = None,
+        *,
+        memory: Memory = "device",
+        readonly: bool = False,
     ) -> Buffer[Self]:
-        """A copy of host data, or of another library's array."""
-        return _wait(self, self._array(data, dtype, memory))
+        """A copy of host data, or of another library's array. A `readonly` one never changes."""
+        return _wait(self, self._array(data, dtype, memory, readonly))
 
     def synchronize(self) -> None:
         """Waits for all work so far, then raises the first unreceived failure."""
@@ -173,6 +178,8 @@ def open_device(
     name: str | None = None,
     *,
     isolated: bool | None = None,
+    standby: bool = False,
+    locate_faults: bool | None = None,
     checked: bool = False,
     profile: bool = False,
     timeout: float | None = None,
@@ -188,6 +195,8 @@ def open_device(
     opener = _opening.open_device(
         name,
         isolated=isolated,
+        standby=standby,
+        locate_faults=locate_faults,
         checked=checked,
         profile=profile,
         timeout=timeout,

@@ -24,6 +24,7 @@ AGAINST_PEERS = {
     "kernels": _TRIO,
     "pipeline": _TRIO,
     "recovery": _TRIO,
+    "faults": _TRIO,
     "tensors": _BOTH,
 }
 ON_ANY_DEVICE = {

@@ -85,13 +85,17 @@ class Trial:
         self._done = 0
         self._usages: list[Usage] = []
 
+    def measures_after(self, done: int = 1) -> bool:
+        """Whether `goes_on` will then measure usage."""
+        total = self._done + done
+        return total >= self.count or (not self._usages and total >= self.count / 5)
+
     def goes_on(self, done: int = 1) -> bool:
         """Counts what was done. Call it when no work is running, so that usages compare."""
-        self._done += done
-        finished = self._done >= self.count
-        if finished or (not self._usages and self._done >= self.count / 5):
+        if self.measures_after(done):
             self._usages.append(Usage.measure(self.gpu))
-        return not finished
+        self._done += done
+        return self._done < self.count
 
     def summary(self) -> str:
         """Raises if usage has grown since the first fifth of the run."""

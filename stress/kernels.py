@@ -52,6 +52,12 @@ __global__ void linger(int* x, long long ns) {
     *x += 1;
 }
 
+// A second run shows even if the first was cut short.
+__global__ void loiter(int* x, long long ns) {
+    *(volatile int*)x += 1;
+    asyncrt::sleep(ns);
+}
+
 // Writes when the gate opens, so a null pointer makes it fault at a chosen moment.
 __global__ void gated(asyncrt::signal started, asyncrt::signal gate, int* x) {
     started.add(1);

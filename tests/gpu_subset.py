@@ -19,12 +19,17 @@ WITH_ISOLATION = {
     "the channel across processes": r"kernels/.*(called_function|arguments_arrive|both_directions)",
     "recovery": r"isolation/test_recovery.py::(?!.*(sixty|each_fault|a_reset_that))",
     "stopping a kernel": r"isolation/test_stopping.*(checks_nothing|aborts_the_running)",
+    "the line and the culprit": r"isolation/test_locating|core/.*tritons_faults",
+    "a standby": r"isolation/test_standby.*(added_and_freed|have_stopped)",
+    "running again": r"isolation/test_idempotent.*(among_suspects|notice_nothing.*fault)",
+    "read-only memory": r"core/test_readonly.*survives",
     "guards": r"isolation/test_checked.*either_end",
     "an engine shared by tests": r"harness/test_reuse.*nothing_leaks.*trio",
 }
 ON_THE_DRIVER = {
     "dispatch and foreign images": r"cuda/test_dispatch.py::(?!.*isolated\])",
     "faults and core dumps": r"cuda/test_faults.py::(?!.*loses_cuda.*(trap|misaligned))",
+    "what dumps show": r"cuda/test_locating",
     "calls that wait for kernels": r"cuda/test_blocking_calls.py::(?!.*isolated\])",
     "other libraries' streams and memory": r"cuda/test_(direct_calls|shared_arrays)",
     "stream slots": r"cuda/test_turns.py::(?!.*isolated\])",

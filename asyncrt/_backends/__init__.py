@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import cast
 
 from .capabilities import Capabilities
-from .protocol import Compiler, DriverModule, FaultsModule, Sharing
+from .protocol import Compiler, DriverModule, FaultsModule, LocatingModule, Sharing
 
 NAMES = ("cuda", "rocm", "cpu")  # in the order of preference
 
@@ -28,6 +28,10 @@ def driver_module(backend: str) -> DriverModule:
 
 def faults_module(backend: str) -> FaultsModule:
     return cast(FaultsModule, import_module(f"{__name__}.{backend}.faults"))
+
+
+def locating_module(backend: str) -> LocatingModule:
+    return cast(LocatingModule, import_module(f"{__name__}.{backend}.locating"))
 
 
 @functools.cache

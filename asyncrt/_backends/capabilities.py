@@ -11,5 +11,6 @@ class Capabilities(NamedTuple):
     # Kernels run on the host's cores, in host memory, and so always in a process of their own.
     is_host: bool = False
     shares_streams: bool = False  # it has a sharing.py, and its `Driver` is a `SharingDriver`
-    logs_faults: bool = False  # its faults.py has `fault_in_log`, for an engine that died of one
+    traces_faults: bool = False  # a fault's record has its `trace`
+    dumps_core: bool = False  # its driver can, and its faults.py is a `LoggedFaultsModule`
     max_threads_per_axis: int | None = None  # of a whole grid

@@ -5,6 +5,7 @@
 - `driver.py` has a class `Driver` and a function `survey`, used in the engine. An engine must
   start quickly, so this module imports neither NumPy, trio nor the compiler.
 - `faults.py` has the functions `explain_fault` and `explain_code`, used in the program.
+- `locating.py`, if it `traces_faults` or `dumps_core`, finds a fault's line, in the program.
 - `sharing.py`, if it `shares_streams`, has a class `Sharing`, used in the program.
 - `include/` has what the back end's compiler adds to the common kernel headers.
 
@@ -14,10 +15,11 @@ The hot path is in C: see `struct asyncrt_backend` in bindings/core/backend.h.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from .._errors import DeviceUnavailableError, HardwareFaultError, public
+from .evidence import DumpStage, FailedAssert, Fault, Frame, Sighting
 
 if TYPE_CHECKING:
     from .._compiler.image import Image, Request
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
 
 class DeviceAbsentError(DeviceUnavailableError):
     """There is no such hardware here, as opposed to hardware that is present but broken."""
+
+
+class DumpsRefusedError(DeviceUnavailableError):
+    """The device may open if it is not asked to dump core."""
 
 
 @public
@@ -51,6 +57,8 @@ class Settings(NamedTuple):
     host: int  # the address of the engine's `struct asyncrt_host`
     core_dump: str | None  # the file to create if this engine faults
     profile: bool = False  # the C `stamp` will be used
+    dumps_memory: bool = True  # or else only what locates the fault
+    scratch: str | None = None  # a folder that it may create, if `locate` will be used
 
 
 class Occupancy(NamedTuple):
@@ -88,18 +96,6 @@ class LoadedModule(NamedTuple):
     handle: int
     functions: list[Function]  # in the order asked for
     variables: list[int]  # their addresses, likewise
-
-
-class Fault(NamedTuple):
-    """A `struct asyncrt_fault`."""
-
-    code: int
-    detail: int = 0
-    lane: int | None = None
-    address: int | None = None
-    block: tuple[int, int, int] | None = None
-    thread: tuple[int, int, int] | None = None
-    dump_failure: str | None = None
 
 
 class Compiler(Protocol):
@@ -145,7 +141,7 @@ class Driver(Protocol):
 
     def unpin(self, address: int, size: int) -> None: ...
 
-    def allocate(self, size: int) -> tuple[int, int | None]:
+    def allocate(self, size: int, protectable: bool) -> tuple[int, int | None]:
         """Returns the address of `size` bytes, a multiple of 2 MiB, or raises `OutOfMemoryError`.
 
         The second result, if any, is a descriptor that keeps the memory alive after this engine
@@ -158,6 +154,9 @@ class Driver(Protocol):
         Without a descriptor it is fresh memory, and the program spoils the buffers in it. All
         adoptions come before the first allocation. The caller closes the descriptor.
         """
+
+    def protect(self, address: int, size: int, on_host: bool) -> None:
+        """Makes the whole of a pinned range, or of a `protectable` allocation, read-only."""
 
     def release(self, address: int, size: int) -> None: ...
 
@@ -176,6 +175,10 @@ class Driver(Protocol):
 
     def write(self, address: int, data: bytes) -> None:
         """Writes to a module's variable or to allocated memory, outside any lane."""
+
+    def locate(self, lanes: list[int]) -> list[Fault]:
+        """Before the engine is killed over these lanes' kernels. One that `traces_faults` says
+        where each is. One that `dumps_core` starts a dump. Any other is not asked."""
 
     def close(self) -> None:
         """Called last, with every lane idle, every module unloaded and all memory released."""
@@ -239,7 +242,7 @@ class Sharing(Protocol):
 
     def segment_of(self, address: int) -> Segment: ...
 
-    def map(self, descriptor: int, size: int) -> int:
+    def map(self, descriptor: int, size: int, readonly: bool) -> int:
         """Maps what an isolated engine allocated, and returns its address in this process."""
 
     def unmap(self, address: int, size: int) -> None: ...
@@ -258,3 +261,27 @@ class FaultsModule(Protocol):
 
     def explain_code(self, code: int) -> str:
         """Why a command of the C back end returned this code."""
+
+
+class LoggedFaultsModule(FaultsModule, Protocol):
+    """Of a back end that `dumps_core`. Its driver writes to the engine's log."""
+
+    def dump_stage(self, line: str) -> DumpStage | None: ...
+
+    def fault_in_log(self, lines: Sequence[str], requested: bool) -> Fault | None:
+        """That which made the driver dump core. A dump that was `requested` may have none."""
+
+    def dump_failure(self, lines: Sequence[str]) -> str | None: ...
+
+    def failed_asserts(self, code: int, lines: Sequence[str]) -> list[FailedAssert]: ...
+
+    def stops_every_kernel(self, fault: Fault) -> bool:
+        """Whether no kernel can still be running once the driver has returned this fault."""
+
+
+class LocatingModule(Protocol):
+    """It has one of these, which block and raise `UnreadableError` or `OSError`."""
+
+    def read_trace(self, binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]: ...
+
+    def read_dump(self, descriptor: int) -> list[Sighting]: ...

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|\{anonymous\}|<unnamed>|_GLOBAL__N_\w*)::")
 # NVIDIA's compilers put what has internal linkage in a namespace of their own making.
 _INTERNAL = re.compile(r"\b_INTERNAL_\w+::|\[abi:\w+\]")
+_DECLARATION = re.compile(r"(.*?\))(?: const| volatile| &&?)*(?: \[(?:clone|with) .*\])*")
 _NO_MEMORY = -1  # a status of the demangler's
 
 
@@ -47,12 +48,31 @@ def demangle(symbol: str) -> Demangled:
     text = without_hidden_scopes(text)
     if not text.endswith(")"):
         return Demangled(text, None)
+    name, parameters = _without_parameters(text)
+    return Demangled(name.removeprefix("void "), tuple(split_list(parameters)))
+
+
+def function_name(symbol: str) -> str:
+    """`image::at<float>`, of that function's symbol or of `T image::at<float>(int) const`."""
+    text = _demangled_text(symbol) if symbol.startswith("_Z") else None
+    text = without_hidden_scopes(text or symbol)
+    if whole := _DECLARATION.fullmatch(text):
+        text = _without_parameters(whole[1])[0]
+    depth = start = 0
+    for at, letter in enumerate(text.partition("operator")[0]):  # the return type ends at a space
+        depth += (letter in "<({[") - (letter in ">)}]")
+        start = at + 1 if letter == " " and depth == 0 else start
+    return text[start:].lstrip("*&")
+
+
+def _without_parameters(text: str) -> tuple[str, str]:
+    """Also returns those, of a text that ends with their closing bracket."""
     depth = 0
     for at in reversed(range(len(text))):
         depth += (text[at] == ")") - (text[at] == "(")
         if depth == 0:
             break
-    return Demangled(text[:at].removeprefix("void "), tuple(split_list(text[at + 1 : -1])))
+    return text[:at], text[at + 1 : -1]
 
 
 def without_hidden_scopes(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from .._errors import AsyncRTError, DriverError
 from . import wire
-from .server import Server
+from .server import Server, remove_scratch
 
 
 def _answer(server: Server, connection: socket.socket) -> None:
@@ -30,9 +30,10 @@ def _answer(server: Server, connection: socket.socket) -> None:
         wire.send(connection, reply)
 
 
-def main(lifeline: int, *cores: int) -> NoReturn:
+def main(scratch: str, lifeline: int, *cores: int) -> NoReturn:
     os.sched_setaffinity(0, cores)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # dumps are for `core_dump=` to ask for
+    os.umask(0o077)  # only the user may read a dump
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for harmless in (signal.SIGINT, signal.SIGPROF, signal.SIGVTALRM):
         signal.signal(harmless, signal.SIG_IGN)
@@ -46,4 +47,5 @@ def main(lifeline: int, *cores: int) -> NoReturn:
                 threading.Thread(target=_answer, args=(server, connection), daemon=True).start()
     finally:
         # The program has gone, however it ended. A normal exit could wait for running kernels.
+        remove_scratch(scratch)
         os._exit(0)

@@ -27,6 +27,11 @@ def launch(
     return _LAUNCH.pack(_lib.ASYNCRT_LAUNCH, size, *grid, *block, *settings) + padded
 
 
+def shape_of(launch: bytes | bytearray) -> tuple[int, ...]:
+    """The grid, then the block."""
+    return _LAUNCH.unpack_from(launch)[2:8]
+
+
 def _command(kind: int, to: int, source: int = 0, count: int = 1, width: int = 0) -> bytes:
     return _OPERANDS.pack(kind, _OPERANDS.size, to, source, count, width) if count else b""
 

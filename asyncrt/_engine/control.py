@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._backends.protocol import Fault
+from .._backends.evidence import Fault, read_fault
 from .._binding import extension, native
 from .memory import Descriptor, SharedFile, check
 
@@ -191,14 +191,4 @@ class Control:
     def fault(self) -> Fault | None:
         if self._area.reports.fault_state != lib.ASYNCRT_FAULT_POSTED:
             return None
-        record = self._area.reports.fault
-        step = ffi.string(record.dump_step).decode(errors="replace")
-        return Fault(
-            record.code,
-            record.detail,
-            record.lane if record.lane >= 0 else None,
-            record.address if record.has_address else None,
-            tuple(record.block) if record.has_thread else None,
-            tuple(record.thread) if record.has_thread else None,
-            f"{step}: {os.strerror(record.dump_errno)}" if step else None,
-        )
+        return read_fault(ffi, self._area.reports.fault)

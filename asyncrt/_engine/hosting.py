@@ -12,23 +12,26 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .._backends.evidence import DumpStage
 from . import wire
-from .server import Server
+from .dumps import Dump
+from .server import Server, remove_scratch
 
 logger = logging.getLogger("asyncrt.engine")
 
 # Without `site` the child starts sooner; it is handed the program's own search path instead.
 _BOOTSTRAP = """
 import sys
-sys.path[:] = sys.argv[2:]
+sys.path[:] = sys.argv[3:]
 from asyncrt._engine.child import main
-main(*map(int, sys.argv[1].split()))
+main(sys.argv[2], *map(int, sys.argv[1].split()))
 """
-_LONGEST_LINE = 65536
+_LONGEST_LINE, _KEPT_LINES = 65536, 1000
 
 
 class EngineDiedError(Exception):
@@ -37,6 +40,8 @@ class EngineDiedError(Exception):
 
 class LocalEngine:
     ending: str | None = None
+    dump: Dump | None = None
+    scratch = ""
 
     def __init__(self) -> None:
         self.server = Server()
@@ -67,11 +72,20 @@ class LocalEngine:
 
 class ChildEngine:
     def __init__(
-        self, descriptors: tuple[int, ...], cores: frozenset[int], on_death: Callable[[], None]
+        self,
+        descriptors: tuple[int, ...],
+        cores: frozenset[int],
+        on_trouble: Callable[[], None],
+        dump: Dump | None = None,
+        scratch: str = "",
     ) -> None:
+        """`on_trouble` is called, on another thread, as it begins to dump core and once it ends.
+
+        `scratch` is a folder that it may create.
+        """
         self.ending: str | None = None  # how the process ended, once it has
-        self.last_words: list[str] = []
-        self._on_death = on_death
+        self.dump, self.scratch, self._on_trouble = dump, scratch, on_trouble
+        self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._lock = threading.Lock()  # between sending on the lifeline and closing it
         self._lifeline, theirs = _socket_pair()
         paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
@@ -79,11 +93,11 @@ class ChildEngine:
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(self._lifeline.close)
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-u", "-c", _BOOTSTRAP, numbers, *paths],
+                [sys.executable, "-S", "-P", "-u", "-c", _BOOTSTRAP, numbers, scratch, *paths],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), *descriptors),
+                pass_fds=(theirs.fileno(), *descriptors, *(dump.inherited if dump else ())),
                 process_group=0,  # so that Ctrl-C reaches only the program
             )
             on_failure.pop_all()
@@ -103,23 +117,35 @@ class ChildEngine:
         with self._process.stdout as output:
             while raw := output.readline(_LONGEST_LINE):
                 line = raw.decode(errors="replace").rstrip()
-                self.last_words = [*self.last_words[-999:], line]
+                self._lines.append(line)
                 level = levels.get(line.partition(" ")[0], logging.INFO)
+                if stage := self.dump and self.dump.hear(line):
+                    level = logging.DEBUG if stage is DumpStage.UNDER_WAY else level
+                    if stage is DumpStage.BEGUN:
+                        self._on_trouble()
                 logger.log(level, "engine %d: %s", self._process.pid, line)
         code = self._process.wait()
         with self._lock:
             self._lifeline.close()
+        remove_scratch(self.scratch)
         self.ending = (
             f"exited with status {code}"
             if code >= 0
             else f"was ended by signal {-code} ({signal.strsignal(-code)})"
         )
         logger.debug("engine %d %s", self._process.pid, self.ending)
-        self._on_death()
+        if self.dump:
+            self.dump.note_death()
+        self._on_trouble()
 
-    def request(self, name: str, *args: object) -> Any:
-        """Calls a method of the child's `Server`. Blocks."""
+    @property
+    def last_words(self) -> list[str]:
+        return list(self._lines)
+
+    def request(self, name: str, *args: object, timeout: float | None = None) -> Any:
+        """Calls a method of the child's `Server`. Blocks. A child that is too slow is killed."""
         ours, theirs = _socket_pair()
+        ours.settimeout(timeout)
         try:
             with ours:
                 with theirs, self._lock:

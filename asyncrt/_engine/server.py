@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from .._backends import driver_module
+from .._backends.evidence import Fault
 from .._backends.protocol import DeviceInfo, Function, Settings, SharingDriver
 from .._binding import native
 from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
@@ -32,6 +33,8 @@ class Opening(NamedTuple):
     control: Extent
     memory_descriptor: int  # these two have the same number in a child as in the program
     exception_descriptor: int
+    dumps_memory: bool
+    scratch: str | None
 
 
 class Loading(NamedTuple):
@@ -40,6 +43,13 @@ class Loading(NamedTuple):
     kernels: dict[str, int]  # each symbol, and its index in the dispatcher's table
     variables: list[str]
     channel_symbol: str | None
+
+
+class Instance(NamedTuple):
+    """A module as one engine has it."""
+
+    handle: int
+    addresses: list[int]  # of its variables
 
 
 def _typed_error(request: str, error: OSError | MemoryError) -> AsyncRTError:
@@ -89,7 +99,13 @@ class Server:
             raise MemoryError
         host = int(_ffi.cast("uintptr_t", _lib.asyncrt_engine_host(self._engine)))
         settings = Settings(
-            opening.ordinal, opening.isolated, host, opening.core_dump, opening.profile
+            opening.ordinal,
+            opening.isolated,
+            host,
+            opening.core_dump,
+            opening.profile,
+            opening.dumps_memory,
+            opening.scratch,
         )
         self._channel_bytes = sum(opening.control[:2]) - self._channel
         with contextlib.ExitStack() as on_failure:
@@ -140,14 +156,18 @@ class Server:
         self._unmap(extent)
 
     @_request
-    def allocate(self, size: int) -> tuple[int, Descriptor | None]:
-        address, descriptor = self.driver.allocate(size)
+    def allocate(self, size: int, protectable: bool) -> tuple[int, Descriptor | None]:
+        address, descriptor = self.driver.allocate(size, protectable)
         self._allocated[address] = size
         return address, None if descriptor is None else Descriptor(descriptor)
 
     @_request
     def adopt(self, address: int, size: int, descriptor: Descriptor | None) -> None:
         self.driver.adopt(address, size, descriptor.number if descriptor else None)
+
+    @_request
+    def protect(self, address: int, size: int, on_host: bool) -> None:
+        self.driver.protect(address, size, on_host)
 
     @_request
     def release(self, address: int, size: int) -> None:
@@ -183,8 +203,8 @@ class Server:
         return bool(self._control.reports.fault_state)
 
     @_request
-    def load(self, loading: Loading) -> tuple[list[Function], list[int]]:
-        """Replaces the module of the same key. Returns functions, and variables' addresses."""
+    def load(self, loading: Loading) -> tuple[list[Function], Instance]:
+        """Replaces the module of the same key."""
         hidden = [loading.channel_symbol] if loading.channel_symbol else []
         channel = self._channel if hidden else None
         module = self.driver.load(
@@ -195,7 +215,11 @@ class Server:
             _lib.asyncrt_engine_bind(self._engine, index, function.handle)
         if replaced is not None:
             self.driver.unload(replaced)
-        return module.functions, module.variables[: len(loading.variables)]
+        return module.functions, Instance(module.handle, module.variables[: len(loading.variables)])
+
+    def load_all(self, loadings: list[Loading]) -> list[Instance]:
+        """A request costs more than the driver takes to load a small module."""
+        return [self.load(each)[1] for each in loadings]
 
     @_request
     def unload(self, key: int) -> None:
@@ -207,6 +231,10 @@ class Server:
         """Writes each pattern, repeated so many times, at its address."""
         for address, pattern, count in patches:
             self.driver.write(address, pattern * count)
+
+    @_request
+    def locate(self, lanes: list[int]) -> list[Fault]:
+        return self.driver.locate(lanes)
 
     def close(self, kept: list[tuple[int, int]]) -> None:
         """Lanes go before the code and the memory that they use. The `kept` allocations stay."""
@@ -220,6 +248,14 @@ class Server:
         _attempt(self.driver.unpin, self._channel, self._channel_bytes)
         _attempt(self.driver.close)
         _lib.asyncrt_engine_free(self._engine)
+
+
+def remove_scratch(folder: str) -> None:
+    """A driver removes its own as soon as it has opened, so there seldom is one."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder) if os.path.isdir(folder) else ():
+            os.unlink(os.path.join(folder, name))
+        os.rmdir(folder)
 
 
 def _attempt(step: Callable[..., None], *args: object) -> None:

@@ -85,9 +85,12 @@ class WarmEngines:
         return opener
 
     def _make_lifecycle(self, options: Options, loop: Loop) -> Lifecycle:
-        if options.core_dump:  # an engine is told its dump's name as it starts
+        if (
+            options.core_dump or options.standby
+        ):  # whose engines are the device's own from the start
             return Lifecycle(options, loop)
-        kind = options.backend, options.ordinal, options.isolated, options.profile, options.cores
+        settings = options.isolated, options.profile, options.cores, options.locate_faults
+        kind = options.backend, options.ordinal, settings
         idle = self._idle.pop(kind, None)
         if idle and idle.engine.ending:
             idle.end()
@@ -168,6 +171,7 @@ async def _vacate(runtime: Runtime, supervisor: _RecordingSupervisor) -> _Idle:
 def _reusable_slabs(pool: Pool) -> list[Slab]:
     """A `numpy()` view outlives its device, so it keeps its slab."""
     lent = {each.block.slab for each in pool.allocations() if each.block and each.loans()}
+    lent |= {slab for slab in pool.slabs if slab.single_use}
     kept, room = [], _MAX_KEPT_BYTES
     for slab in sorted({*pool.slabs} - lent, key=lambda slab: slab.size):
         if (room := room - slab.size) >= 0:
@@ -211,7 +215,7 @@ class _ReusingLifecycle(Lifecycle):
             return False
         if supervisor.engine is None or supervisor.engine.ending or self._kind in self._spares:
             return False
-        if control.fault() or control.fault_is_coming or control.damaged:
+        if supervisor.fault() or control.fault_is_coming or control.damaged:
             return False
         if isinstance(supervisor.engine, LocalEngine) and runtime.device_pool.exports():
             return False

@@ -27,7 +27,10 @@ class Call(HostWork):
         spans: tuple[Span, ...],
     ) -> None:
         super().__init__(runtime)
-        self.declare(writes=spans)
+        for span in spans:
+            self.declare(reads=(span,)) if span.allocation.readonly else self.declare(
+                writes=(span,)
+            )
         self._called: Any = function, args
         self.context = contextvars.copy_context()
 

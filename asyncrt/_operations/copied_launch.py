@@ -132,7 +132,7 @@ class CopiedLaunch(HostWork, KernelWork):
         piece.code, piece.instruction = self.code, self.instruction
         piece.signals, piece.relocations = self.signals, self.relocations
         piece.declare(reachable(self.reads), reachable(self.writes))
-        piece.internal = True
+        piece.internal, piece.idempotent = True, self.idempotent
         piece.prepare()
         return piece
 

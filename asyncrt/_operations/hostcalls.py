@@ -38,6 +38,7 @@ class Hostcalls:
         self.failure: tuple[str, BaseException, Sequence[int]] | None = None
         self.failed = 0
         self.garbled = False
+        self.outdated = False  # they are of a run of the kernel that has been forgotten
         self._handlers: dict[int, Callable[[], object]] = {}  # how to cancel each, by mailbox
         self._waiting: deque[tuple[Any, ...]] = deque()  # for a task: a payload, then a place
         self._cancelled = 0  # how many of the first of those
@@ -77,7 +78,7 @@ class Hostcalls:
             try:
                 self._starting -= 1
                 self._start_some(launch)
-                if runtime.closed or launch.done:
+                if runtime.closed or launch.done or self.outdated:
                     return
                 handler = self._program.handler(call.name)
                 value = call.encode(await run_handler(runtime.loop, handler, call.arguments, self))
@@ -87,13 +88,13 @@ class Hostcalls:
                 problem = shed_frames(error)
             finally:
                 self._handlers.pop(call.mailbox, None)
-                if value is None and launch.sequence and launch.lane:
+                if value is None and launch.sequence and launch.lane and not self.outdated:
                     runtime.control.status(launch.lane.index, launch.sequence).hostcall_failed = 1
                     self.failed += 1
                     problem = runtime.scheduler.closed_error() if problem is None else problem
                     self.failure = self.failure or (call.name, problem, place)
                 # After a recovery the mailbox may be another thread's.
-                if launch.sequence or runtime.scheduler.loss:
+                if (launch.sequence and not self.outdated) or runtime.scheduler.loss:
                     launch.flush()  # a replay's failure is known before its kernel can end
                     runtime.control.answer(call.mailbox, call.token, value)
 

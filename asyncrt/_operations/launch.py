@@ -6,15 +6,16 @@ import struct
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from .._compiler.sources import SourceLine
 from .._engine import commands
 from .._engine.control import Message
 from .._errors import (
+    ArgumentError,
     DependencyError,
     HostcallError,
     KernelAssertionError,
     KernelError,
     KernelRaisedError,
-    KernelTimeoutError,
     MemoryFaultError,
     OperationCancelledError,
     text_of,
@@ -46,11 +47,16 @@ class KernelWork(StagedWork):
     relocations: Sequence[tuple[int, Span]] = ()  # arguments, by offset, that a recovery moves
     copied: Sequence[tuple[int, Span]] = ()  # and those that the engine cannot reach
     cancelled = forced = False
+    # Of an idempotent one: how often it was one of several suspects, whether it has yet to run
+    # alone for that, and the moment at which it last did.
+    doubts, suspected, tried_at = 0, False, 0
 
     def declare_arguments(
         self, arguments: Sequence[Span | None], reads: tuple[Span, ...], writes: tuple[Span, ...]
     ) -> None:
         """The buffer for each parameter, if any, and those that `reads=` and `writes=` named."""
+        if any(span.allocation.readonly for span in writes):
+            raise ArgumentError("writes= names a read-only buffer", parameter="writes")
         self.declare(reads, writes)
         for parameter, span in zip(self.function.parameters, arguments, strict=True):
             pointer = span and (parameter.offset, span.part(span.allocation.lead, 0))
@@ -60,6 +66,13 @@ class KernelWork(StagedWork):
                 self.copied = [*self.copied, pointer]
             if span and (parameter.const or any(named.covers(span) for named in reads)):
                 self.declare(reads=(span,))
+            elif span and span.allocation.readonly:
+                name = f" {parameter.name!r}" if parameter.name else ""
+                raise ArgumentError(
+                    f"{self.function.name}() argument{name} is {parameter.type}, but the buffer is "
+                    "read-only; make the pointer const, or name the buffer in reads=",
+                    parameter=parameter.name,
+                )
             elif span:
                 self.declare(writes=(span,))
         self.declare(reads=(self.function.module.state,))
@@ -101,9 +114,7 @@ class KernelWork(StagedWork):
             return b""
         if (waits := self.approach()) is None:
             return None
-        command = bytearray(self.commands)
-        for offset, span in self.relocations if command else ():
-            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
+        command = self._launch_command()
         if guards := [guard for each in self.guarded for guard in each.guards()]:
             if not (scratch := self.stage(self.runtime, GUARD_BYTES * len(guards))):
                 return None
@@ -114,6 +125,12 @@ class KernelWork(StagedWork):
         if self.signals:
             self.runtime.signals.watch(self, self.signals)
         return waits + command
+
+    def _launch_command(self) -> bytearray:
+        command = bytearray(self.commands)
+        for offset, span in self.relocations if command else ():
+            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
+        return command
 
     def hear(self, message: Message) -> None:
         if self.transcript is None:
@@ -140,15 +157,55 @@ class KernelWork(StagedWork):
         if self.transcript and self.transcript.hostcalls:
             self.transcript.hostcalls.cancel()
 
-    def error(self, kind: type[_Error], deed: str, *details: str, **fields: Any) -> _Error:
-        """An error that reads like a report."""
+    def was_launched_with(self, shape: Sequence[int] | None, arguments: bytes | None) -> bool:
+        """Whether it agrees with a grid and a block, and with arguments, where those are known."""
+        if not (command := self._launch_command()):
+            return False
+        if shape is not None and tuple(shape) != commands.shape_of(command):
+            return False
+        own = command[commands.ARGUMENTS_OFFSET :]
+        places = (slice(each.offset, each.offset + each.size) for each in self.function.parameters)
+        return arguments is None or all(own[place] == arguments[place] for place in places)
+
+    @property
+    def can_start_over(self) -> bool:
+        """Not if a recovery loses what it needs."""
+        if not self.idempotent or self.cancelled or self.function.module.changing_spans():
+            return False
+        return not any(span.allocation.dies_with_engine for span in self.spans)
+
+    def start_over(self, suspected: bool) -> None:
+        """Forgets a run that its engine's end has cut short."""
+        self.suspected, self.doubts = suspected, self.doubts + suspected
+        if transcript := self.transcript:
+            if transcript.hostcalls:
+                transcript.hostcalls.outdated = True
+            transcript.close()
+            self.transcript = None
+
+    def error(
+        self,
+        kind: type[_Error],
+        deed: str,
+        *details: str,
+        at: Sequence[SourceLine] = (),
+        **fields: Any,
+    ) -> _Error:
+        """An error that reads like a report. It happened `at` a line, called from the others."""
         assert self.lane
-        lines = [
-            f"kernel {self.function.name} {deed}",
-            f"launched at {self.launched_at}, on queue {self.lane.name!r} of {self.runtime.name}",
-        ]
-        if fields.get("block") is not None:
-            lines.append(f"in block {fields['block']}, thread {fields['thread']}")
+        lines = [f"kernel {self.function.name} {deed}"]
+        if at:
+            file, line, function, text = at[0]
+            fields |= {"file": file, "line": line, "function": function}
+            lines = [f"{lines[0]} {_describe(at[0], self.function.name)}"]
+            lines += [f"    {text}"] if text else []
+            lines += [f"called {_describe(each, self.function.name)}" for each in at[1:]]
+        lines.append(
+            f"launched at {self.launched_at}, on queue {self.lane.name!r} of {self.runtime.name}"
+        )
+        if block := fields.get("block"):
+            thread = fields["thread"]
+            lines.append(f"in block {block}, thread {thread}" if thread else f"in block {block}")
         return kind(
             "\n  ".join([*lines, *details]),
             kernel=self.function.name,
@@ -157,11 +214,6 @@ class KernelWork(StagedWork):
             output=self.output,
             **{"suspects": [self.function.name], **fields},
         )
-
-    def overdue_error(self, prospect: str) -> BaseException:
-        if self.forced:
-            return OperationCancelledError(f"{self.describe()} was stopped by cancel(force=True)")
-        return self.error(KernelTimeoutError, f"ran past its timeout of {self.timeout} s", prospect)
 
     def conclude(self, finished: bool) -> list[BaseException]:
         assert self.lane
@@ -242,6 +294,11 @@ class KernelWork(StagedWork):
         if self.signals or self.guarded or self.relocations or self.copied:  # or it grows a dict
             self.signals = self.guarded = self.relocations = self.copied = ()
         super().ended()
+
+
+def _describe(line: SourceLine, kernel: str) -> str:
+    within = f", in {line.function}" if line.function not in (None, kernel) else ""
+    return f"at {line.file}:{line.line}{within}"
 
 
 def _where(place: Sequence[int], **fields: Any) -> dict[str, Any]:

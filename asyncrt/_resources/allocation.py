@@ -22,6 +22,8 @@ class Slab:
         self.address, self.size = address, size
         self.backing = backing  # what keeps its contents alive when an engine dies
         self.dedicated = False
+        # For one read-only buffer, and no other after it. It is `readonly` once that is filled.
+        self.single_use = self.readonly = False
         self.shift: int | None = None  # once exported: from its addresses to this process's
         self.blocks_out = 0
         self.used_at = 0.0  # when a block was last handed out or returned

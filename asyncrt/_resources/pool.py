@@ -62,13 +62,19 @@ class Pool:
     def _give_back(self, block: Block, exported: bool) -> None:
         self._live.pop(block.address, None)
         self._returned.append((block, exported))
-        if self.held_bytes > RESERVE_BYTES:
+        if self.held_bytes > RESERVE_BYTES or block.slab.single_use:
             self.on_surplus()
 
     def _reclaim_some(self) -> None:
         for _ in range(min(len(self._returned), _BATCH)):
             block, exported = self._returned.popleft()
-            self._quarantine.append(block) if exported else self._free.put(block)
+            self._quarantine.append(block) if exported else self._put(block)
+
+    def _put(self, block: Block) -> None:
+        if block.slab.single_use:
+            block.slab.blocks_out = 0
+        else:
+            self._free.put(block)
 
     async def reclaim(self) -> None:
         self._reclaim_some()
@@ -82,6 +88,9 @@ class Pool:
         self._reclaim_some()
         if (block := self._free.take(_block_size(nbytes, guarded))) is None:
             return None
+        return self._hand_out(block, nbytes, guarded)
+
+    def _hand_out(self, block: Block, nbytes: int, guarded: bool) -> Allocation:
         allocation = Pooled(self._scheduler, block.address + guarded * GUARD_BYTES, nbytes)
         allocation.block, allocation.give_back, allocation.guarded = block, self._give_back, guarded
         return allocation
@@ -96,6 +105,29 @@ class Pool:
         return self.take(nbytes, guarded) or await self._loop.to_completion(
             lambda: self._allocate(nbytes, guarded), "asyncrt-allocation"
         )
+
+    async def allocate_protectable(self, nbytes: int) -> Allocation:
+        """In a slab of its own. Filling it then leaves no other read-only buffer open to writes."""
+
+        async def allocate() -> Allocation:
+            size, slab = round_up(max(nbytes, 1), GRANULE), None
+            while slab is None:
+                slab = await self._acquire_or_make_room(size, size, nbytes, protectable=True)
+            slab.single_use, slab.blocks_out = True, 1
+            self.add(slab)
+            return self._hand_out(Block(slab, slab.address, size), nbytes, guarded=False)
+
+        return await self._loop.to_completion(allocate, "asyncrt-allocation")
+
+    async def protect(self, allocation: Allocation) -> None:
+        async def protect() -> None:
+            assert allocation.block
+            slab = allocation.block.slab
+            await self._supervisor.request("protect", slab.address, slab.size, self._on_host)
+            slab.readonly = allocation.readonly = True
+
+        self._scheduler.check_open()
+        await self._loop.to_completion(protect, "asyncrt-allocation")
 
     async def _allocate(self, nbytes: int, guarded: bool) -> Allocation:
         """Shared slabs come one at a time, or each task of a burst would get one of its own."""
@@ -126,8 +158,17 @@ class Pool:
             misfits = [each for each in self.slabs if each.dedicated and not each.blocks_out]
             if misfits:  # without waiting, since releasing can wait for any kernel of the process
                 self._supervisor.in_background(lambda: self.release(misfits))
+        wanted = needed if dedicated else max(needed, generous)
+        if slab := await self._acquire_or_make_room(wanted, needed, nbytes):
+            slab.dedicated = dedicated
+            self.add(slab)
+
+    async def _acquire_or_make_room(
+        self, wanted: int, needed: int, nbytes: int, protectable: bool = False
+    ) -> Slab | None:
+        """`None` if memory has come back, so that it is worth trying again."""
         returns = self._returns
-        slab = await self._acquire(needed if dedicated else max(needed, generous))
+        slab = await self._acquire(wanted, protectable)
         if slab is None:
             await self.reclaim()
             if not await self.recycle_exports():
@@ -135,8 +176,8 @@ class Pool:
             while self._returning:
                 await self._loop.park(self._parked)
             if self._returns != returns:
-                return
-            slab = await self._acquire(needed)
+                return None
+            slab = await self._acquire(needed, protectable)
         if slab is None:
             free, sizes = await self._free_bytes(), self.live_sizes()
             raise OutOfMemoryError(
@@ -144,14 +185,14 @@ class Pool:
                 f"{' of host memory' if self._on_host else ''}: {size_text(free)} are free, and "
                 f"its {len(sizes)} live buffers hold {size_text(sum(sizes))}"
             )
-        slab.dedicated = dedicated
-        self.add(slab)
+        return slab
 
     def add(self, slab: Slab) -> None:
         slab.used_at = time.monotonic()
         self.slabs.append(slab)
         self.held_bytes += slab.size
-        self._free.add_slab(slab)
+        if not slab.single_use:
+            self._free.add_slab(slab)
 
     async def _free_bytes(self) -> int:
         if self._on_host:
@@ -160,13 +201,13 @@ class Pool:
             return 0
         return int(await self._supervisor.request("free_bytes"))
 
-    async def _acquire(self, size: int) -> Slab | None:
+    async def _acquire(self, size: int, protectable: bool) -> Slab | None:
         supervisor = self._supervisor
         try:
             if not self._on_host:
                 if size > supervisor.info.memory_bytes:
                     return None
-                return Slab(*await self._allocate_on_device(size))
+                return Slab(*await self._allocate_on_device(size, protectable))
             if size > memory.available_bytes():  # the kernel would agree, then kill a process
                 return None
             mapping = await self._loop.in_thread(supervisor.control.file.map, size, True)
@@ -181,8 +222,10 @@ class Pool:
                 f"{os.strerror(error.errno or 0)}"
             ) from error
 
-    async def _allocate_on_device(self, size: int) -> tuple[int, int, Descriptor | None]:
-        address, descriptor = await self._supervisor.request("allocate", size)
+    async def _allocate_on_device(
+        self, size: int, protectable: bool
+    ) -> tuple[int, int, Descriptor | None]:
+        address, descriptor = await self._supervisor.request("allocate", size, protectable)
         if descriptor and descriptor.number < 0:  # this process had no room for it
             self._supervisor.in_background(lambda: self._supervisor.tell("release", address, size))
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
@@ -204,14 +247,15 @@ class Pool:
             with self._on_its_way_back():
                 await self._supervisor.finish_foreign_work()
                 for block in blocks:
-                    self._free.put(block)
+                    self._put(block)
         return bool(blocks)
 
     def surplus(self, idle_seconds: float = 0) -> list[Slab]:
         """The unused slabs beyond the reserve, if they have been unused for that long."""
         unused = sorted((each for each in self.slabs if not each.blocks_out), key=lambda x: x.size)
         room, since = RESERVE_BYTES, time.monotonic() - idle_seconds
-        return [each for each in unused if (room := room - each.size) < 0 if each.used_at <= since]
+        spent, kept = [x for x in unused if x.single_use], [x for x in unused if not x.single_use]
+        return spent + [x for x in kept if (room := room - x.size) < 0 if x.used_at <= since]
 
     def has_much_in_quarantine(self) -> bool:
         return sum(block.size for block in self._quarantine) > RESERVE_BYTES
@@ -224,12 +268,15 @@ class Pool:
             self._scheduler.check_open()  # closing sees to the slabs that are still listed
             self.slabs.remove(slab)
             self.held_bytes -= slab.size
-            self._free.remove_slab(slab)
+            if not slab.single_use:
+                self._free.remove_slab(slab)
             with self._on_its_way_back():
                 if isinstance(slab.backing, Mapping):
                     await self._supervisor.tell("unshare", slab.backing.extent)
                 else:
                     await self._supervisor.tell("release", slab.address, slab.size)
+                if self._supervisor.standby_settled:  # which holds the memory too
+                    await self._supervisor.standby_settled()
                 # Giving a gigabyte back to the system takes a tenth of a second.
                 await self._loop.in_thread(setattr, slab, "backing", None)
 

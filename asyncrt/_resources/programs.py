@@ -7,7 +7,8 @@ from typing import Any
 
 from .._backends import protocol
 from .._compiler.image import Image, KernelInfo
-from .._engine.server import Loading
+from .._compiler.sources import Sources
+from .._engine.server import Instance, Loading
 from .._loop import Event
 from .._scheduler.native import Contents
 from .allocation import Allocation, Span
@@ -16,11 +17,17 @@ from .runtime import Runtime
 
 class Program:
     def __init__(
-        self, runtime: Runtime, image: Image, loading: Loading, hostcalls: Mapping[str, Any]
+        self,
+        runtime: Runtime,
+        image: Image,
+        sources: Sources,
+        loading: Loading,
+        hostcalls: Mapping[str, Any],
     ) -> None:
         self.runtime, self.image, self.loading = runtime, image, loading
+        self.sources = sources
         self.limits: list[protocol.Function] = []
-        self.addresses: list[int] = []  # of the variables
+        self.instance = Instance(0, [])  # on the present engine
         self.contents = [Contents() for _ in image.variables]
         self.mirrors: dict[str, Allocation] = {}
         self.written: set[str] = set()  # the constants whose mirrors are filled
@@ -58,7 +65,7 @@ class Variable(Allocation):
 
     @property
     def address(self) -> int:  # type: ignore[override]
-        return self._program.addresses[self._place]
+        return self._program.instance.addresses[self._place]
 
     def note_mirrored(self) -> None:
         self._program.written.add(self._name)

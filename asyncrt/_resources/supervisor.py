@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import errno
 import os
+import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
-from .._backends import capabilities_of, sharing
-from .._backends.protocol import DeviceInfo
+from .._backends import capabilities_of, faults_module, sharing
+from .._backends.evidence import Fault
+from .._backends.protocol import DeviceInfo, LoggedFaultsModule
 from .._engine.control import Control
+from .._engine.dumps import Dump
 from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
 from .._engine.server import Opening
 from .._errors import AsyncRTError, DriverError, OutOfMemoryError
@@ -23,6 +26,7 @@ from .._scheduler.scheduler import Scheduler, State
 Engine = LocalEngine | ChildEngine
 
 _ATTEMPTS = 10  # at one request: it may be the request itself that kills the engine
+_DUMP_VARIABLE = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION"
 _SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC, errno.EAGAIN
 
 
@@ -40,9 +44,14 @@ class Supervisor:
 
     def __init__(self, options: Options, loop: Loop, scheduler: Scheduler, control: Control):
         self.options, self.loop, self.scheduler, self.control = options, loop, scheduler, control
-        self.engine: Engine | None = None  # the latest, ready or not
-        self.children: list[ChildEngine] = []  # during a recovery there are two
-        self.core_dump: str | None = None  # where the latest would write one
+        self.engine: Engine | None = None  # which may have ended, or not be ready yet
+        self.children: list[ChildEngine] = []  # with the next engine, and any that is still ending
+        self._capabilities = capabilities_of(options.backend)
+        self.no_dumps: str | None = None  # why the driver is not asked for them after all
+        if self._capabilities.dumps_core and not options.core_dump and _DUMP_VARIABLE in os.environ:
+            self.no_dumps = f"${_DUMP_VARIABLE} is set, so core dumps are left as they are"
+        self.on_change: Callable[[], None] = lambda: None  # of what the engine holds
+        self.standby_settled: Callable[[], Awaitable[None]] | None = None
         self.opened = self.thread_per_lane = False
         self.recoveries = 0
         self.demand: BaseException | None = None  # why the engine must end, if not by a fault
@@ -56,30 +65,66 @@ class Supervisor:
             return "the device goes on with a new engine"
         return "the device is lost; one opened with isolated=True survives this"
 
+    @property
+    def should_locate(self) -> bool:
+        """Whether the user can expect the line of a fault."""
+        capabilities, options = self._capabilities, self.options
+        by_dump = capabilities.dumps_core and options.locate_faults
+        return options.isolated and (capabilities.traces_faults or by_dump)
+
+    @property
+    def locates(self) -> bool:
+        return self.should_locate and not self.no_dumps
+
+    def why_not_located(self) -> str:
+        if self._capabilities.traces_faults:
+            return "the engine could not tell where the kernel was"
+        return self.no_dumps or "the driver wrote no core dump that shows it"
+
+    def fault(self) -> Fault | None:
+        """Of the present engine. One that dumps core says so only in its log."""
+        fault, engine = self.control.fault(), self.engine
+        if not fault and isinstance(engine, ChildEngine) and engine.dump and engine.dump.has_begun:
+            return self._logged_faults.fault_in_log(engine.last_words, engine.dump.was_requested)
+        return fault
+
+    @property
+    def _logged_faults(self) -> LoggedFaultsModule:
+        return cast(LoggedFaultsModule, faults_module(self.options.backend))
+
     def spawn(self) -> Engine:
+        """It is not the device's `engine` yet."""
         options, control = self.options, self.control
+        if not options.isolated:
+            return LocalEngine()
+        path, scratch, dumps_core = None, "", self._capabilities.dumps_core
         if options.core_dump:
             name = f"asyncrt-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}-{next_number()}.core"
-            self.core_dump = os.path.join(options.core_dump, name)
-        if options.isolated:
-            inherited = control.file.descriptor.number, control.exception_bell.number
-            self.engine = ChildEngine(inherited, options.cores, control.exception_bell.ring)
-            self.children = [*filter(ChildEngine.is_alive, self.children), self.engine]
-        else:
-            self.engine = LocalEngine()
-        return self.engine
+            path = os.path.join(options.core_dump, name)
+        if dumps_core and self.locates:
+            with suppress(FileNotFoundError):  # no folder can be written to
+                scratch = tempfile.gettempdir()
+            scratch = os.path.join(scratch or "/tmp", f"asyncrt-{os.urandom(8).hex()}")
+        stage_of = self._logged_faults.dump_stage if dumps_core else lambda line: None
+        dump = Dump(path, stage_of) if path or scratch else None
+        inherited = control.file.descriptor.number, control.exception_bell.number
+        engine = ChildEngine(inherited, options.cores, control.exception_bell.ring, dump, scratch)
+        self.children = [*filter(ChildEngine.is_alive, self.children), engine]
+        return engine
 
     async def open(self, engine: Engine) -> None:
-        options, control = self.options, self.control
+        options, control, dump = self.options, self.control, engine.dump
         opening = Opening(
             options.backend,
             options.ordinal,
             options.isolated,
-            self.core_dump,
+            dump.destination if dump else None,
             options.profile,
             control.mapping.extent,
             control.file.descriptor.number,
             control.exception_bell.number,
+            dumps_memory=not dump or dump.kept_at is not None,
+            scratch=engine.scratch or None,
         )
         self.info, self.thread_per_lane = await self.ask(engine, "open", opening)
         self.opened = True
@@ -125,6 +170,10 @@ class Supervisor:
         assert self.engine
         return self.engine
 
+    def _is_sound(self, engine: Engine) -> bool:
+        is_halted = self.scheduler.state is State.SUSPENDED
+        return engine is self.engine and not is_halted and self.fault() is None
+
     async def request(self, name: str, *args: object) -> Any:
         """The caller must record the result before it next awaits, for later engines' sake."""
         scheduler, engine = self.scheduler, None
@@ -138,11 +187,12 @@ class Supervisor:
                     continue
                 except DriverError:
                     scheduler.check_open()
-                    if self.control.fault() is None and engine is self.engine:
+                    if self._is_sound(engine):
                         raise
                     continue  # the driver merely repeated a kernel's fault
                 scheduler.check_open()
                 if engine is self.engine and scheduler.state is not State.SUSPENDED:
+                    self.on_change()
                     return result
         finally:
             self.requests.remove(number)
@@ -152,6 +202,7 @@ class Supervisor:
         """A request to let go of something. A later engine never had it, so is not asked."""
         engine = self.engine  # one that is coming up may have been given it already
         self.requests.add(number := next_number())
+        self.on_change()
         try:
             while engine is await self._ready_engine():
                 try:
@@ -160,7 +211,7 @@ class Supervisor:
                 except EngineDiedError:
                     return
                 except (DriverError, OutOfMemoryError) as error:
-                    if not is_shortage(error):
+                    if not is_shortage(error) and self._is_sound(engine):
                         raise
                 await self.loop.sleep(0.1)
         finally:

@@ -27,6 +27,7 @@ class Allocation:
     address: int
     contents: Contents
     owner: object  # the scheduler, while a launch may use the address without a second look
+    readonly: bool  # no work may write to it
     keeps: Any  # what the memory belongs to, if not to a pool
     def __init__(self, address: int, contents: Contents, /) -> None: ...
 
@@ -39,6 +40,7 @@ class Work(Generic[_Span]):
     failure: Any
     plain: bool  # `commands` are ready, and if they finish there is nothing more to do
     internal: bool  # the runtime's own: not counted, and its failure is its submitter's to raise
+    idempotent: bool  # of a launch: running it again from its start is harmless
     commands: bytes  # dropped when it ends
     timeout: float  # negative for none
     function: Any  # of a launch

@@ -49,7 +49,7 @@ class State(enum.IntEnum):
     """Of a device. In the first three it takes work; bindings/scheduler knows their values."""
 
     RUNNING = 0
-    CATCHING_UP = 1  # after a recovery, only work that may run again starts
+    CATCHING_UP = 1  # after a recovery, only work that may run again starts, or is admitted
     SUSPENDED = 2  # no engine is ready
     LOST = 3
     CLOSED = 4
@@ -90,6 +90,7 @@ class Scheduler(_Scheduler):
         self._opening = threading.RLock()
         self._vacant: list[int] = []
         self._written_off = False
+        self._admitted = 0  # the number of that work
 
     def check_open(self) -> None:
         if self.state > State.SUSPENDED:
@@ -201,10 +202,18 @@ class Scheduler(_Scheduler):
     @uninterruptible
     def resume(self, catching_up: bool = False) -> None:
         if self.state <= State.SUSPENDED:
+            self._admitted = 0
             self.state = State.CATCHING_UP if catching_up else State.RUNNING
             for lane in self.lanes.values():
                 lane.mark_ready()
             self.advance()
+
+    @uninterruptible
+    def admit(self, work: Work) -> None:
+        """While catching up, lets this one start too."""
+        self._admitted = work.number
+        self.retry(work)
+        work.hurry()
 
     def stop(self, state: State, loss: DeviceLostError | None = None) -> None:
         """The device takes no more work, for good."""
@@ -340,7 +349,8 @@ class Scheduler(_Scheduler):
 
     def _start(self, lane: Lane, work: Work) -> bool:
         """Starts or fails the first of the backlog, or returns False if it must wait."""
-        if self.state is State.CATCHING_UP and not work.may_run_again:
+        is_held = not work.may_run_again and work.number != self._admitted
+        if self.state is State.CATCHING_UP and is_held:
             return False
         cause = self._spoiler(work, starting=True)
         if (cause or work.needs_head) and lane.in_flight:  # which may yet overwrite spoiled bytes

@@ -1,26 +1,26 @@
-"""Once an engine has ended: which kernels are to blame, and what each is told."""
+"""Once an engine has ended: which kernels are to blame, what each is told, and which run again."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+from typing import NamedTuple
 
-from .._backends.protocol import Fault
+from .._backends.evidence import Fault
 from .._engine.hosting import ChildEngine
-from .._errors import (
-    DriverError,
-    HardwareFaultError,
-    KernelAbortedError,
-    MemoryFaultError,
-    OperationCancelledError,
-)
+from .._errors import DriverError, KernelAbortedError, OperationCancelledError
 from .._operations.launch import KernelWork
 from .._resources.runtime import Runtime
 from .._scheduler.failures import headline
 from .._scheduler.work import Lane, Work
+from .locating import Evidence, Finding, examine
+from .reports import Reporter
 
-_MAX_INTERRUPTIONS = 20  # of one transfer, which may be what kills the engine
-_Accuser = Callable[[KernelWork | None, list[str]], HardwareFaultError]
+_MAX_INTERRUPTIONS = 20  # of one transfer, which may be what kills the engine, or of a bystander
+_MAX_DOUBTS = 4  # times that a kernel runs again as one of several suspects
+
+
+class Verdict(NamedTuple):
+    error: BaseException
+    is_certain: bool = True
 
 
 def running(runtime: Runtime, lane: Lane) -> Work | None:
@@ -30,111 +30,114 @@ def running(runtime: Runtime, lane: Lane) -> Work | None:
     return head if taken else None
 
 
-async def gather_evidence(runtime: Runtime) -> None:
-    """Ends the work that the counters and messages account for."""
-    runtime.scheduler.listen(force=True)
-    await runtime.pump.catch_up()
-    runtime.signals.resolve_in_flight()
-
-
-def blame(
-    runtime: Runtime, overdue: list[Work], dump: str | None, engine: ChildEngine | None = None
-) -> BaseException:
-    """Fails each kernel that may have been running. Returns what ended the engine."""
+def interrupted(runtime: Runtime, overdue: list[Work]) -> list[Work]:
     lanes = runtime.scheduler.lanes.values()
     heads = [work for lane in lanes if (work := running(runtime, lane))]
     if runtime.control.damaged:  # nothing says how far each lane got, and no kernel may run twice
         heads = [work for lane in lanes for work in lane.flight()]
-    heads += [work for work in overdue if not work.done and work not in heads]
-    kernels = [work for work in heads if isinstance(work, KernelWork)]
-    verdicts, cause = _judge(runtime, kernels, overdue, dump, engine)
-    for work in kernels:
-        if work not in verdicts:
-            deed = f"was stopped because of {headline(cause)}"
-            verdicts[work] = work.error(KernelAbortedError, deed, runtime.supervisor.prospect)
-            verdicts[work].__cause__ = cause
+    return heads + [work for work in overdue if not work.done and work not in heads]
+
+
+def _kernels_among(works: list[Work]) -> list[KernelWork]:
+    return [work for work in works if isinstance(work, KernelWork)]
+
+
+async def gather_evidence(
+    runtime: Runtime, overdue: list[Work], engine: ChildEngine | None, evidence: Evidence
+) -> None:
+    """Ends the work that the counters and messages account for, and looks into the rest."""
+    runtime.scheduler.listen(force=True)
+    await runtime.pump.catch_up()
+    runtime.signals.resolve_in_flight()
+    await examine(runtime, engine, evidence, _kernels_among(interrupted(runtime, overdue)))
+
+
+def blame(
+    runtime: Runtime, overdue: list[Work], evidence: Evidence, engine: ChildEngine | None
+) -> BaseException:
+    """Fails each kernel that may have been running, unless it is to run again on the `engine`'s
+    successor. Returns what ended the engine."""
+    heads = interrupted(runtime, overdue)
+    verdicts, cause = _judge(runtime, _kernels_among(heads), overdue, evidence)
+    is_unexplained = cause is None  # so any of them may have killed the process
+    if cause is None:
+        cause = DriverError(f"the engine of {runtime.name} {engine and engine.ending}")
     for head in heads:
         head.interruptions += 1
-        if not head.may_run_again:
-            runtime.scheduler.complete(head, verdicts[head])
-        elif head.interruptions > _MAX_INTERRUPTIONS:
-            message = f"the engine died each time that it ran {head.describe()}"
-            runtime.scheduler.complete(head, DriverError(message))
+        is_weary = head.interruptions > _MAX_INTERRUPTIONS
+        if not isinstance(head, KernelWork):
+            if is_weary:
+                message = f"the engine died each time that it ran {head.describe()}"
+                runtime.scheduler.complete(head, DriverError(message))
+            continue
+        verdict = verdicts.get(head)
+        in_doubt = not verdict.is_certain if verdict else is_unexplained
+        goes_on = head.doubts < _MAX_DOUBTS if in_doubt else not verdict
+        if goes_on and engine and head.can_start_over and not (is_weary or runtime.control.damaged):
+            head.start_over(in_doubt)
+        elif verdict:
+            runtime.scheduler.complete(head, verdict.error)
+        else:
+            deed = f"was stopped because of {headline(cause)}"
+            error = head.error(KernelAbortedError, deed, runtime.supervisor.prospect)
+            error.__cause__ = cause
+            runtime.scheduler.complete(head, error)
+    if evidence.dump:
+        evidence.dump.discard(shows_fault=evidence.fault is not None)
     return cause
 
 
 def _judge(
-    runtime: Runtime,
-    kernels: list[KernelWork],
-    overdue: list[Work],
-    dump: str | None,
-    engine: ChildEngine | None,
-) -> tuple[dict[Work, BaseException], BaseException]:
-    """The culprits' errors, and the cause that bystanders are given."""
-    supervisor, prospect = runtime.supervisor, runtime.supervisor.prospect
-    demand, supervisor.demand = supervisor.demand, None
-    verdicts: dict[Work, BaseException] = {
-        work: work.overdue_error(prospect) for work in kernels if work in overdue
-    }
-    fault, accuse = runtime.control.fault(), None
-    if fault is None and engine and runtime.capabilities.logs_faults:
-        fault = runtime.faults.fault_in_log(engine.last_words)  # type: ignore[attr-defined]
-    if fault:
-        accuse = _explain(runtime, fault, dump)
-    elif runtime.control.damaged:
-        fault = Fault(0)
-        accuse = _accuser(MemoryFaultError, "overwrote the runtime's own memory", [prospect])
-    if fault and accuse:
-        suspects = [each for each in kernels if each.lane and fault.lane in (None, each.lane.index)]
-        names = [work.function.name for work in suspects]
-        for work in suspects:
-            late, verdicts[work] = verdicts.get(work), accuse(work, names)
+    runtime: Runtime, kernels: list[KernelWork], overdue: list[Work], evidence: Evidence
+) -> tuple[dict[Work, Verdict], BaseException | None]:
+    """The errors of those that may be to blame, and the cause that bystanders are given."""
+    demand, runtime.supervisor.demand = runtime.supervisor.demand, None
+    reporter, verdicts = Reporter(runtime, evidence), dict[Work, Verdict]()
+    # A dump stops every kernel, for up to seconds, and that is no fault of theirs.
+    were_frozen = any(each.sighting.code is not None and not each.sighting.trace
+                      for each in evidence.findings)  # fmt: skip
+    for work in kernels:
+        if work in overdue and (work.forced or not were_frozen):
+            verdicts[work] = Verdict(reporter.overdue(work, _where_stuck(work, evidence)))
+    if evidence.fault or runtime.control.damaged:
+        suspects = _suspects(kernels, evidence.fault or Fault(0), evidence)
+        for work, (others, finding) in suspects.items():
+            late, error = verdicts.get(work), reporter.fault(work, others, finding)
+            verdicts[work] = Verdict(error, is_certain=len(others) == 1 or late is not None)
             if late:
-                verdicts[work].add_note(f"also: {headline(late)}")
+                error.add_note(f"also: {headline(late.error)}")
         if suspects:
-            return verdicts, verdicts[suspects[0]]
-        runtime.scheduler.ledger.publish(orphan := accuse(None, []))
+            return verdicts, verdicts[next(iter(suspects))].error
+        runtime.scheduler.ledger.publish(orphan := reporter.fault_of_nobody())
         return verdicts, orphan
-    if cause := next(iter(verdicts.values()), demand):
+    if cause := next((each.error for each in verdicts.values()), demand):
         return verdicts, cause
     if overdue:  # and yet it finished before the engine ended
         return verdicts, OperationCancelledError(f"stopping {overdue[0].describe()}")
-    return verdicts, DriverError(f"the engine of {runtime.name} {engine and engine.ending}")
+    return verdicts, None
 
 
-def _explain(runtime: Runtime, fault: Fault, dump: str | None) -> _Accuser:
-    kind, deed = runtime.faults.explain_fault(fault)
-    fields: dict[str, object] = {"code": fault.code, "block": fault.block, "thread": fault.thread}
-    details = []
-    if fault.address is not None and issubclass(kind, MemoryFaultError):
-        fields["address"] = fault.address
-        details.append(f"at address {fault.address:#x}")
-        nearby = (pool.nearest(fault.address) for pool in runtime.pools)
-        if allocation := next(filter(None, nearby), None):
-            offset = fault.address - allocation.address
-            fields |= {"buffer": allocation.label, "offset": offset}
-            details[-1] += f", byte offset {offset:,} of {allocation.label}"
-    if dump and not fault.dump_failure and os.path.exists(dump):
-        fields["core_dump"] = dump
-        details.append(f"core dump: {dump}")
-    elif dump:
-        step = fault.dump_failure or "creating the file: the driver wrote none"
-        details.append(f"the core dump {dump} failed at {step}")
-    return _accuser(kind, deed, [*details, runtime.supervisor.prospect], **fields)
+def _suspects(
+    kernels: list[KernelWork], fault: Fault, evidence: Evidence
+) -> dict[KernelWork, tuple[list[KernelWork], Finding | None]]:
+    """Each with all that it cannot be told from, itself included, and with what was found."""
+    suspects: dict[KernelWork, tuple[list[KernelWork], Finding | None]] = {}
+    findings = [each for each in evidence.findings if each.sighting.code is not None]
+    for finding in sorted(findings, key=lambda each: len(each.launches)):
+        for work in finding.launches:
+            if work in kernels:
+                suspects.setdefault(work, (finding.launches, finding))
+    possible = [each for each in kernels if each.lane and fault.lane in (None, each.lane.index)]
+    return suspects or dict.fromkeys(possible, (possible, None))
 
 
-def _accuser(
-    kind: type[HardwareFaultError], deed: str, details: list[str], **fields: object
-) -> _Accuser:
-    def accuse(work: KernelWork | None, suspects: list[str]) -> HardwareFaultError:
-        if work is None:
-            message = f"a kernel {deed}, but none of this device's own was running"
-            return kind("\n  ".join([message, *details]), suspects=[], **fields)
-        if len(suspects) == 1:
-            return work.error(kind, deed, *details, suspects=suspects, **fields)
-        names = ", ".join(dict.fromkeys(suspects))
-        doubt = f"the hardware does not say which of these it was: {names}"
-        deed_of_one = f"or one running beside it {deed}"
-        return work.error(kind, deed_of_one, doubt, *details, suspects=suspects, **fields)
-
-    return accuse
+def _where_stuck(work: KernelWork, evidence: Evidence) -> Finding | None:
+    """Of launches that cannot be told apart, only a line at which all of them were."""
+    findings = [each for each in evidence.findings if work in each.launches]
+    if not findings or len(findings) < len(findings[0].launches):
+        return None
+    if len(findings) == 1:
+        return findings[0]
+    if len({tuple(each.lines) for each in findings}) > 1:
+        return None
+    return findings[0]._replace(sighting=findings[0].sighting._replace(block=None, thread=None))

@@ -45,6 +45,8 @@ def export(
     allocation = span.allocation
     if dtype.name not in arrays.TYPES:
         raise BufferError(f"DLPack has no type for {dtype}; export a view(dtype) of the buffer")
+    if allocation.readonly and not versioned:
+        raise BufferError("the buffer is read-only, which only DLPack 1.0 or later can say")
     runtime.scheduler.poll()
     if work := allocation.contents.writer_of(span.start, span.end):
         raise BufferError(f"{work.describe()} may still write to the buffer; await it first")
@@ -54,7 +56,7 @@ def export(
     address = _reveal(runtime, span)
     loan, device = Loan(allocation, "a DLPack export"), device_of(runtime, allocation)
     return extension("dlpack").export(
-        loan, address, device, arrays.TYPES[dtype.name], shape, versioned
+        loan, address, device, arrays.TYPES[dtype.name], shape, versioned, allocation.readonly
     )
 
 
@@ -87,7 +89,7 @@ def _reveal(runtime: Runtime, span: Span) -> int:
 def _map_here(sharing: Sharing, slab: Slab) -> None:
     assert isinstance(slab.backing, Descriptor)
     try:
-        address = sharing.map(slab.backing.number, slab.size)
+        address = sharing.map(slab.backing.number, slab.size, slab.readonly)
     except AsyncRTError as error:
         raise BufferError(f"the buffer cannot be mapped into this process: {error}") from error
     slab.shift = address - slab.address
@@ -180,17 +182,17 @@ def borrow(runtime: Runtime, array: Any, strided: bool = False) -> Borrowing:
 
 
 def _allocation_for(runtime: Runtime, view: arrays.View) -> Borrowed:
-    base, shift, contents = 0, 0, runtime.foreign_memory.contents
+    base, shift, contents, readonly = 0, 0, runtime.foreign_memory.contents, False
     for own in runtime.device_pool.exports():  # it may be one of ours, on its way back
         here = own.address + ((own.block and own.block.slab.shift) or 0)
         if here <= view.address < here + own.nbytes:
-            base, shift, contents = own.address, here, own.contents
+            base, shift, contents, readonly = own.address, here, own.contents, own.readonly
     out_of_reach = not base and all(view.shape)
     kind = Remote if runtime.options.isolated else Borrowed
     if runtime.capabilities.is_host:
         kind = HostArray if out_of_reach else Borrowed
     allocation = kind(runtime.scheduler, base, 0, contents)
-    allocation.shift = shift
+    allocation.shift, allocation.readonly = shift, readonly
     if isinstance(allocation, Remote):
         try:
             allocation.bind(runtime.segments, base, view.address if out_of_reach else None)

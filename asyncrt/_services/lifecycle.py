@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
+from .._backends.protocol import DumpsRefusedError
 from .._engine.control import Control, Message
 from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
 from .._errors import DeviceUnavailableError, OutOfMemoryError
@@ -30,9 +31,11 @@ from .blame import blame, gather_evidence, running
 from .direct_calls import LANE_NAME, DirectCalls
 from .feeds import Feeds
 from .housekeeping import Housekeeper
+from .locating import Evidence
 from .modules import Modules
 from .profiling import Profiler
 from .recovery import Recovery
+from .successor import Successor
 
 logger = logging.getLogger("asyncrt")
 
@@ -70,6 +73,8 @@ class Lifecycle:
             if isinstance(engine, LocalEngine) and runtime.capabilities.shares_streams:
                 self.calls = runtime.scheduler.streams = DirectCalls(runtime, engine)
             runtime.scheduler.resume()
+            if runtime.options.standby:
+                self.recovery.standby.start()
             self._cancel_tasks = [
                 runtime.loop.spawn(self._serve_signals, "asyncrt-signals"),
                 runtime.loop.spawn(self._serve_exceptions, "asyncrt-exceptions"),
@@ -77,6 +82,7 @@ class Lifecycle:
             await runtime.host_pool.allocate(1)  # so that the first transfer finds staging
             if self.profiler:
                 await self.profiler.start()
+            await self.recovery.standby.settle()
         except BaseException as error:
             await self.close()
             if not isinstance(error, EngineDiedError | OSError):
@@ -88,11 +94,19 @@ class Lifecycle:
             raise DeviceUnavailableError(message) from error
 
     async def _start_engine(self) -> None:
-        engine = self.runtime.supervisor.spawn()
-        if isinstance(engine, ChildEngine):
-            await self.recovery.bring_up(engine)
-        else:  # to the end even if cancelled: a driver that is still opening cannot be closed
-            await self.runtime.loop.shielded(lambda: self.recovery.bring_up(engine))
+        supervisor = self.runtime.supervisor
+        engine = supervisor.engine = supervisor.spawn()
+        first = Successor(self.runtime, self.modules, engine)
+        if not isinstance(engine, ChildEngine):
+            # To the end even if cancelled: a driver that is still opening cannot be closed.
+            await self.runtime.loop.shielded(first.take_over)
+            return
+        try:
+            await first.take_over()
+        except DumpsRefusedError as error:
+            supervisor.no_dumps = f"when the driver is asked to dump core, {error}"
+            await supervisor.reap(engine)
+            await self._start_engine()
 
     def lane_for_a_call(self) -> Lane:
         """For `kernel(...)` where it cannot go on a stream. No thread's waits behind another's."""
@@ -148,7 +162,7 @@ class Lifecycle:
             steps.callback(self.feeds.end)
             steps.push_async_callback(self._let_go)
             steps.push_async_callback(lambda: self._stop_engine(deadline))
-            for cancel in *self._cancel_tasks, self.housekeeper.stop:
+            for cancel in *self._cancel_tasks, self.housekeeper.stop, self.recovery.standby.stop:
                 cancel()
             runtime.loop.forget(control.signal_bell.number)
             runtime.loop.forget(control.exception_bell.number)
@@ -174,13 +188,13 @@ class Lifecycle:
         runtime, engine = self.runtime, self.runtime.supervisor.engine
         lanes = runtime.scheduler.lanes.values()
         ready = engine and self._closed_from < State.SUSPENDED
-        alive = engine and ready and not (engine.ending or runtime.control.fault())
+        alive = engine and ready and not (engine.ending or runtime.supervisor.fault())
         return any(lane.step or (alive and not lane.is_idle) for lane in lanes)
 
     def _name_stragglers(self, reason: BaseException | None) -> None:
         runtime = self.runtime
         for lane in runtime.scheduler.lanes.values():
-            work = None if runtime.control.fault() else running(runtime, lane)
+            work = None if runtime.supervisor.fault() else running(runtime, lane)
             if isinstance(work, KernelWork) and work.sequence > lane.finished:
                 fate = "stopped" if runtime.options.isolated else "abandoned"
                 message = f"{work.describe()} was still running when {runtime.name} closed: {fate}"
@@ -192,11 +206,14 @@ class Lifecycle:
         runtime, supervisor = self.runtime, self.runtime.supervisor
         runtime.control.halt()
         try:
-            for child in list(supervisor.children):
-                await supervisor.reap(child)
-            if runtime.control.fault() and not runtime.scheduler.loss:
-                await gather_evidence(runtime)
-                blame(runtime, [], supervisor.core_dump)
+            for each in list(supervisor.children):
+                await supervisor.reap(each)
+            child = supervisor.engine if isinstance(supervisor.engine, ChildEngine) else None
+            if supervisor.fault() and not runtime.scheduler.loss:
+                await gather_evidence(runtime, [], child, evidence := Evidence())
+                blame(runtime, [], evidence, None)
+            elif child and child.dump:
+                child.dump.discard(shows_fault=False)
         finally:
             runtime.scheduler.fail_all()
             runtime.signals.fail_waits()

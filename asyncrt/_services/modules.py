@@ -8,16 +8,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._compiler.image import CHANNEL_SYMBOL, Image
+from .._compiler.sources import Sources
 from .._engine import commands
 from .._engine.control import FUNCTIONS
-from .._engine.server import Loading
+from .._engine.server import Instance, Loading
 from .._errors import BufferInUseError, CompileError, DependencyError
 from .._loop import Event
 from .._operations.transfers import Commands, Transfer
 from .._resources.allocation import Allocation
 from .._resources.programs import Program, Variable
 from .._resources.runtime import Runtime
-from .._resources.supervisor import Engine
 from .._scheduler import spoilage
 from .._scheduler.failures import Failure
 from .._scheduler.native import next_number
@@ -58,7 +58,7 @@ class Modules:
         self._indices += 1
         return self._indices - 1
 
-    async def load(self, image: Image, hostcalls: Mapping[str, Any]) -> Program:
+    async def load(self, image: Image, sources: Sources, hostcalls: Mapping[str, Any]) -> Program:
         runtime = self._runtime
         await self.unload_unused()  # loading waits for running kernels anyway
         if image.uses_heap and self._heap is None:
@@ -67,12 +67,12 @@ class Modules:
         symbols = [variable.symbol for variable in image.variables]
         channel = CHANNEL_SYMBOL if image.uses_channel else None
         loading = Loading(next_number(), image.binary, kernels, symbols, channel)
-        program = Program(runtime, image, loading, hostcalls)
+        program = Program(runtime, image, sources, loading, hostcalls)
         weakref.finalize(program, self._discard, loading.key, [*kernels.values()]).atexit = False
         for variable in image.variables:
             if variable.constant:
                 program.mirrors[variable.name] = await runtime.host_pool.allocate(variable.size)
-        program.limits, program.addresses = await runtime.supervisor.request("load", loading)
+        program.limits, program.instance = await runtime.supervisor.request("load", loading)
         self._programs.add(program)
         return program
 
@@ -108,13 +108,14 @@ class Modules:
             if program.changing_spans() and not program.lost:
                 _mark_lost(program, "were lost in a recovery").error.__cause__ = cause
 
-    async def reload(self, engine: Engine) -> list[_Patch]:
-        """Loads everything into a new engine. Returns what must then be written to its memory."""
+    def loadings(self) -> dict[int, Loading]:
+        return {program.loading.key: program.loading for program in self._programs}
+
+    def move_to(self, instances: Mapping[int, Instance]) -> list[_Patch]:
+        """A new engine has loaded them all. Returns what must be written to its memory."""
         patches = []
         for program in list(self._programs):
-            _, program.addresses = await self._runtime.supervisor.ask(
-                engine, "load", program.loading
-            )
+            program.instance = instances[program.loading.key]
             for constant in _written_constants(program):
                 assert constant.mirror
                 patches.append((constant.address, bytes(constant.mirror.view()), 1))
@@ -147,7 +148,7 @@ class Modules:
                 await user.scheduler.pump.outlast(user)
             _mark_lost(program, "are being reset")
             program.half_reset = True
-            _, program.addresses = await runtime.supervisor.request("load", program.loading)
+            _, program.instance = await runtime.supervisor.request("load", program.loading)
             await runtime.serve(*map(_Restoration, _written_constants(program)))
         state.spoils, program.half_reset = None, False
         for span in program.changing_spans():

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import time
+from typing import cast
 
+from .._backends.protocol import LoggedFaultsModule
 from .._engine.hosting import ChildEngine, EngineDiedError
-from .._engine.memory import Mapping
-from .._errors import AsyncRTError, DeviceLostError, DriverError
-from .._resources.allocation import GUARD_BYTE, GUARD_BYTES
+from .._errors import AsyncRTError, DeviceLostError, DriverError, OutOfMemoryError
+from .._operations.launch import KernelWork
 from .._resources.runtime import Runtime
 from .._resources.supervisor import Engine, is_shortage
 from .._scheduler import spoilage
 from .._scheduler.failures import Failure, headline
 from .._scheduler.scheduler import State
 from .._scheduler.work import Work
-from .blame import blame, gather_evidence
+from .blame import blame, gather_evidence, interrupted
+from .catching_up import CatchUp
+from .locating import Evidence, before_killing
 from .modules import Modules
+from .standby import Standby
+from .successor import Successor
 
 logger = logging.getLogger("asyncrt")
 
@@ -25,7 +31,7 @@ _START_ATTEMPTS = 5
 _SHORTAGE_SECONDS = 60  # for which starts that lack descriptors or memory are tried again
 _MAX_QUICK_DEATHS = 10  # of idle engines in a row, each within a second of its start
 _DUMP_PATIENCE_NS = 100_000_000
-_HEAD_START_SECONDS = 1.0
+_STOP_SECONDS = 0.05  # about what it takes to reap an engine instead
 
 
 class Recovery:
@@ -34,7 +40,7 @@ class Recovery:
         self._scheduler, self._supervisor = runtime.scheduler, runtime.supervisor
         self._quick_deaths = 0
         self._last_start = 0.0, 0  # when, and how much had ended by then
-        self._head_start = _HEAD_START_SECONDS
+        self._catch_up, self.standby = CatchUp(runtime), Standby(runtime, modules)
 
     async def serve_exceptions(self) -> None:
         control = self._runtime.control
@@ -42,8 +48,10 @@ class Recovery:
             self._scheduler.listen()
             if self._runtime.takes_work and (engine := self._supervisor.engine):
                 overdue, demand = self._overdue(engine), self._supervisor.demand
-                if overdue or control.damaged or demand or engine.ending or control.fault():
+                has_failed = engine.ending or control.damaged or self._supervisor.fault()
+                if overdue or demand or has_failed:
                     await self._recover(engine, overdue)
+                self.standby.check()
 
     def _overdue(self, engine: Engine) -> list[Work]:
         """Also sets the alarm for the next deadline."""
@@ -63,29 +71,56 @@ class Recovery:
         return [work for work, deadline in deadlines.items() if deadline <= now]
 
     async def _recover(self, engine: Engine, overdue: list[Work]) -> None:
-        runtime, dump = self._runtime, self._supervisor.core_dump
+        runtime, evidence = self._runtime, Evidence()
         self._scheduler.suspend()
         runtime.control.halt()
-        if isinstance(engine, ChildEngine):
-            engine.kill()
-            with contextlib.suppress(OSError):  # it starts up while the old one is torn down
-                self._supervisor.spawn()
-            await self._supervisor.reap(engine)
+        if child := engine if isinstance(engine, ChildEngine) else None:
+            self.standby.start()
+            hung = [x for x in overdue if isinstance(x, KernelWork) and not x.forced]
+            evidence = await before_killing(runtime, child, [x.lane.index for x in hung if x.lane])
+            await self._stop(child)
         if not runtime.closed:
-            await gather_evidence(runtime)
+            await gather_evidence(runtime, overdue, child, evidence)
         if runtime.closed:
             return
-        if not isinstance(engine, ChildEngine):
-            cause = blame(runtime, overdue, None)
+        was_idle = not any(isinstance(x, KernelWork) for x in interrupted(runtime, overdue))
+        cause = blame(runtime, overdue, evidence, child)
+        if not child:
             self.lose(f"{headline(cause)}. A device opened with isolated=True survives this", cause)
             return
-        cause = blame(runtime, overdue, dump, engine)
         logger.info("%s is recovering from %s", runtime.name, headline(cause))
         self._supervisor.recoveries += 1
         self._scheduler.recall()
         runtime.control.reset(self._supervisor.thread_per_lane)
         self._note_losses(cause)
-        await self._restart(engine, cause)
+        await self._restart(child, cause, was_idle)
+
+    async def _stop(self, engine: ChildEngine) -> None:
+        """Returns once nothing of that engine's can write to memory any more.
+
+        In general that takes the end of its process. But if the driver has stopped the kernels
+        itself, it is enough that the dispatcher has ended, and a standby need not wait.
+        """
+        runtime, fault = self._runtime, self._runtime.control.fault()
+        if (
+            fault
+            and runtime.options.standby
+            and runtime.capabilities.dumps_core
+            and cast(LoggedFaultsModule, runtime.faults).stops_every_kernel(fault)
+            and not (runtime.control.damaged or (engine.dump and engine.dump.has_begun))
+            and self._runs_only_kernels()
+        ):
+            with contextlib.suppress(EngineDiedError, OSError, OutOfMemoryError):
+                ask = functools.partial(engine.request, timeout=_STOP_SECONDS)
+                await runtime.loop.in_thread(ask, "stop")
+                engine.kill()
+                return
+        await self._supervisor.reap(engine)
+
+    def _runs_only_kernels(self) -> bool:
+        """Copies have hardware of their own, which is not known to stop with the kernels."""
+        self._scheduler.poll()
+        return all(isinstance(each, KernelWork) for each in interrupted(self._runtime, []))
 
     def _note_losses(self, cause: BaseException) -> None:
         runtime = self._runtime
@@ -102,80 +137,39 @@ class Recovery:
             if allocation.dies_with_engine:
                 spoilage.lose(allocation.whole, failure)
 
-    async def _restart(self, old: ChildEngine, cause: BaseException) -> None:
-        scheduler, supervisor = self._scheduler, self._supervisor
+    async def _restart(self, old: ChildEngine, cause: BaseException, was_idle: bool) -> None:
+        runtime, scheduler, supervisor = self._runtime, self._scheduler, self._supervisor
         (started, ended), began = self._last_start, time.monotonic()
-        quick = began - started < 1 and scheduler.completed + scheduler.failed == ended
+        quick = was_idle and began - started < 1 and scheduler.completed + scheduler.failed == ended
         self._quick_deaths = self._quick_deaths + 1 if quick else 0
         problem: BaseException | str = f"it {old.ending} as soon as it started, time after time"
         attempts = _START_ATTEMPTS if self._quick_deaths < _MAX_QUICK_DEATHS else 0
-        while attempts and self._runtime.takes_work:
+        successor = await self.standby.take()
+        while attempts and runtime.takes_work:
             try:
-                engine = supervisor.spawn() if supervisor.engine is old else supervisor.engine
-                assert engine
-                await self.bring_up(engine)
+                if successor is None:
+                    await supervisor.reap(old)  # whose memory it may need
+                    scheduler.check_open()
+                    successor = Successor(runtime, self._modules, supervisor.spawn())
+                await successor.take_over()
             except (AsyncRTError, EngineDiedError, OSError) as error:
-                assert isinstance(supervisor.engine, ChildEngine)
-                await supervisor.reap(old := supervisor.engine)
-                died = isinstance(error, EngineDiedError)
+                if successor and isinstance(successor.engine, ChildEngine):
+                    await supervisor.reap(old := successor.engine)
+                died, successor = isinstance(error, EngineDiedError), None
                 problem = " ".join(["it", str(old.ending), *old.last_words[-1:]]) if died else error
                 if is_shortage(error) and (waited := time.monotonic() - began) < _SHORTAGE_SECONDS:
-                    await self._runtime.loop.sleep(min(0.01 + waited / 4, 1))
+                    await runtime.loop.sleep(min(0.01 + waited / 4, 1))
                 else:
                     attempts -= 1
             else:
                 self._last_start = time.monotonic(), scheduler.completed + scheduler.failed
-                self._resume()
+                self._catch_up.resume()
+                if runtime.options.standby:
+                    self.standby.start()
                 return
-        if isinstance(supervisor.engine, ChildEngine):
-            await supervisor.reap(supervisor.engine)
+        for child in list(supervisor.children):
+            await supervisor.reap(child)
         self.lose(f"its engine cannot restart: {problem}", cause)
-
-    async def bring_up(self, engine: Engine) -> None:
-        """Gives a new engine all that the device has, and starts it."""
-        runtime, supervisor = self._runtime, self._supervisor
-        await supervisor.open(engine)
-        for slab in [slab for pool in runtime.pools for slab in pool.slabs]:
-            if isinstance(slab.backing, Mapping):
-                await supervisor.ask(engine, "share", slab.backing.extent)
-            else:
-                await supervisor.ask(engine, "adopt", slab.address, slab.size, slab.backing)
-        patches = await self._modules.reload(engine)
-        # A kernel that faulted may have gone through a guard first. The next one is not to blame.
-        for pool in runtime.pools if runtime.options.checked else ():
-            guards = (guard for each in pool.allocations() for guard in each.guards())
-            patches += [(guard, GUARD_BYTE, GUARD_BYTES) for guard in guards]
-        if patches:
-            await supervisor.ask(engine, "paint", patches)
-        self._scheduler.check_open()
-        runtime.control.reset(supervisor.thread_per_lane)
-        await supervisor.ask(engine, "start", runtime.options.cores)
-
-    def _resume(self) -> None:
-        """Interrupted requests and transfers go before any kernel. One that is retried as soon as
-        it faults would otherwise never leave them the time to finish."""
-        scheduler, supervisor = self._scheduler, self._supervisor
-        engine, requests = supervisor.engine, set(supervisor.requests)
-        heads = (lane.step or lane.first for lane in scheduler.lanes.values())
-        transfers = [x for x in heads if x and x.overwrites and (x.runs_on_host or x.interruptions)]
-
-        async def catch_up() -> None:
-            deadline = time.monotonic() + self._head_start
-            while scheduler.state is State.CATCHING_UP and supervisor.engine is engine:
-                late = time.monotonic() > deadline
-                if late or not (requests & supervisor.requests or any(map(is_going, transfers))):
-                    self._head_start = 2 * self._head_start if late else _HEAD_START_SECONDS
-                    scheduler.resume()
-                else:
-                    await self._runtime.loop.sleep(0.001)
-
-        def is_going(work: Work) -> bool:
-            return bool(work.lane and (work.sequence or work is work.lane.step))
-
-        scheduler.resume(catching_up=bool(requests or transfers))
-        supervisor.announce()
-        if requests or transfers:
-            self._runtime.loop.spawn(catch_up, "asyncrt-catch-up")
 
     def lose(self, reason: str, cause: BaseException | None) -> None:
         runtime = self._runtime
@@ -186,6 +180,7 @@ class Recovery:
         self._scheduler.stop(State.LOST, error)
         runtime.control.halt()
         runtime.control.set_deadline(0)
+        self.standby.stop()
         self._supervisor.end_children()
         self._scheduler.ledger.publish(error)
         self._scheduler.fail_all()

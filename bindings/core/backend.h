@@ -16,6 +16,8 @@ struct asyncrt_launch {
     uint32_t argument_bytes;
 };
 
+enum { ASYNCRT_TRACE_DEPTH = 16 };
+
 /* What a back end knows of a hardware fault. */
 struct asyncrt_fault {
     int32_t code;   /* the back end's own; its faults.py turns this record into an error */
@@ -28,6 +30,9 @@ struct asyncrt_fault {
     uint32_t thread[3];
     int32_t dump_errno;
     char dump_step[28]; /* the step at which a core dump failed; empty if none did */
+    /* The faulting instruction, then each call that led to it, and 0 after the last. They are
+     * counted from the function's handle, which ties them to its image. */
+    int64_t trace[ASYNCRT_TRACE_DEPTH];
 };
 
 /* The functions of `host` are async-signal-safe, and any thread may call them. */

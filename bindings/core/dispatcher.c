@@ -40,6 +40,7 @@ struct asyncrt_engine {
     const struct asyncrt_backend *backend;
     int exception_descriptor;
     pthread_t thread;
+    uint32_t started; /* until then the reports may be another engine's, and are left alone */
     uint32_t stopping, claimed, reported;
     int spare_cores; /* that dispatchers may still spin on */
     struct asyncrt_stream_slots slots;
@@ -57,15 +58,15 @@ static void withdraw_offer(struct asyncrt_engine *engine) {
 static bool claim_fault(struct asyncrt_host *host) {
     struct asyncrt_engine *engine = (struct asyncrt_engine *)host;
     if (SWAP(engine->claimed, 1)) return false;
-    STORE(engine->control->reports.fault_state, ASYNCRT_FAULT_CLAIMED);
+    if (LOAD(engine->started)) STORE(engine->control->reports.fault_state, ASYNCRT_FAULT_CLAIMED);
     return true;
 }
 
 static void report_fault(struct asyncrt_host *host, const struct asyncrt_fault *fault) {
     struct asyncrt_engine *engine = (struct asyncrt_engine *)host;
-    STORE(engine->claimed, 1);
+    (void)SWAP(engine->claimed, 1);
     withdraw_offer(engine); /* before the program can look for suspects */
-    if (SWAP(engine->reported, 1)) return;
+    if (!LOAD(engine->started) || SWAP(engine->reported, 1)) return;
     engine->control->reports.fault = *fault;
     STORE(engine->control->reports.fault_state, ASYNCRT_FAULT_POSTED); /* after the record */
     asyncrt_ring_descriptor(engine->exception_descriptor);
@@ -418,6 +419,8 @@ void asyncrt_engine_bind(struct asyncrt_engine *engine, uint32_t index, uint64_t
 const uint64_t *asyncrt_engine_functions(struct asyncrt_engine *engine) { return engine->functions; }
 
 int asyncrt_engine_start(struct asyncrt_engine *engine, const struct asyncrt_backend *backend) {
+    (void)SWAP(engine->started, 1);
+    if (LOAD(engine->claimed)) return EIO; /* after that, so that no fault goes unreported */
     /* Half the cores at most, so that the loop and other programs keep theirs. */
     engine->spare_cores = asyncrt_usable_cores() / 2;
     engine->backend = backend;

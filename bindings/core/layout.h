@@ -94,7 +94,7 @@ struct asyncrt_reports {
     struct asyncrt_bell bell;
     struct asyncrt_lane_reports lanes[ASYNCRT_LANES];
     struct asyncrt_fault fault;
-    unsigned char page_padding[65264];
+    unsigned char page_padding[65136];
 };
 
 struct asyncrt_control {

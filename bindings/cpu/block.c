@@ -139,7 +139,7 @@ static struct pass plan_pass(struct worker *worker) {
     }
 
     if (link == &pass.first) {
-        if (stuck) faults_report_deadlock(worker, stuck->thread);
+        if (stuck) faults_report_deadlock(worker, stuck);
         pass = (struct pass){.whole = true};
         for (unsigned each = 0; each < warps; each++)
             link = append(link, &worker->fibers[each * ASYNCRT_CPU_WARP], at_barrier[each]);
@@ -197,7 +197,11 @@ static void run_interleaved(struct worker *worker, unsigned rank) {
             block->tally = block->votes;
             block->votes = 0;
         }
-        if (pass.only_paused) rest(++idle_passes, pass.pause_ns);
+        if (pass.only_paused) {
+            worker->waiting = pass.first;
+            rest(++idle_passes, pass.pause_ns);
+            worker->waiting = NULL;
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 #define ASYNCRT_CPU_DECLARATIONS_H
 
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 void *dlopen(const char *path, int flags);
@@ -16,6 +17,9 @@ void *asyncrt_cpu_open(void *host, uint32_t helpers, const char *core_dump);
 
 /* With every lane closed. */
 void asyncrt_cpu_close(void *backend);
+
+/* Fills in a `struct asyncrt_fault` with where the lane's kernel is now, if it can. */
+bool asyncrt_cpu_sample(uint32_t lane, void *record);
 
 /* Of a `struct asyncrt_cpu_kernel`. */
 uint32_t asyncrt_cpu_static_shared_bytes(const void *kernel);

@@ -8,7 +8,7 @@
 
 #include "worker.h"
 
-static const int SIGNALS[] = {FAULT_SIGNALS, SIGABRT, SIGPROF};
+static const int SIGNALS[] = {FAULT_SIGNALS, SIGABRT, SIGPROF, SAMPLE_SIGNAL};
 enum { SIGNAL_COUNT = sizeof SIGNALS / sizeof *SIGNALS };
 
 static struct asyncrt_host *host;
@@ -17,13 +17,6 @@ static struct sigaction previous[NSIG];
 
 static _Noreturn void park(void) {
     for (;;) pause();
-}
-
-static void locate(struct asyncrt_fault *fault, const struct worker *worker,
-                   struct asyncrt_cpu_index thread) {
-    fault->has_thread = true;
-    memcpy(fault->block, &worker->block.index, sizeof fault->block);
-    memcpy(fault->thread, &thread, sizeof fault->thread);
 }
 
 static _Noreturn void report(struct asyncrt_fault *fault, const siginfo_t *info,
@@ -37,18 +30,10 @@ static _Noreturn void report(struct asyncrt_fault *fault, const siginfo_t *info,
     park();
 }
 
-static uintptr_t stack_pointer(const ucontext_t *context) {
-#ifdef __x86_64__
-    return context->uc_mcontext.gregs[REG_RSP];
-#else
-    return context->uc_mcontext.sp;
-#endif
-}
-
 /* A hit on a guard might also be a stray pointer, or a local array overrun upwards. */
 static bool overflowed(const struct worker *worker, uintptr_t address, const ucontext_t *context) {
     return worker_owns_stack_address(worker, address) &&
-           (stack_pointer(context) - (uintptr_t)worker->stacks) % STACK_BYTES < GUARD_BYTES + 4096;
+           (trace_stack_pointer(context) - (uintptr_t)worker->stacks) % STACK_BYTES < GUARD_BYTES + 4096;
 }
 
 static struct asyncrt_fault describe(const struct worker *worker, const siginfo_t *info,
@@ -73,12 +58,17 @@ static struct asyncrt_fault describe(const struct worker *worker, const siginfo_
 }
 
 static void on_signal(int number, siginfo_t *info, void *context) {
+    struct worker *worker = worker_of_this_thread();
+    if (number == SAMPLE_SIGNAL) {
+        if (worker) trace_answer(worker, context);
+        return;
+    }
     /* A profiler's tick, or a signal that somebody sent, is no fault. If one displaced a real
      * fault's signal, the instruction runs again and raises that anew. */
     bool sent = info->si_code <= 0;
     if (number == SIGPROF || (sent && number != SIGABRT)) return;
 
-    struct worker *worker = worker_of_this_thread();
+    if (worker && worker->escape) siglongjmp(*worker->escape, 1);
     if (!worker || worker->activity == IDLE || (sent && info->si_pid != getpid())) {
         sigaction(number, &previous[number], NULL); /* the engine's own end, not a kernel's */
         raise(number);
@@ -87,19 +77,21 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     if (!host->claim_fault(host)) park();
 
     struct asyncrt_fault fault = describe(worker, info, context);
-    struct asyncrt_cpu_index thread;
+    if (worker->activity != COPYING) trace_calls(worker, context, &fault);
     if (worker->activity == RUNNING_EXACT)
-        locate(&fault, worker, worker->kernel->current_thread());
-    else if (worker->activity == RUNNING_FAST && replay_find_thread(number, &fault.address, &thread))
-        locate(&fault, worker, thread);
+        worker_name_thread(worker, worker->kernel->current_thread(), &fault);
+    if (worker->activity == RUNNING_FAST) replay_fault(&fault);
     report(&fault, info, context);
 }
 
-void faults_report_deadlock(struct worker *worker, struct asyncrt_cpu_index thread) {
+void faults_report_deadlock(struct worker *worker, const struct asyncrt_cpu_fiber *stuck) {
     if (!host->claim_fault(host)) park();
-    struct asyncrt_fault fault = {
-        .code = SIGTRAP, .detail = ASYNCRT_CPU_DEADLOCK, .lane = worker->block.lane};
-    locate(&fault, worker, thread);
+    trace_own_fiber(worker, stuck);
+    struct asyncrt_fault fault = worker->sample;
+    fault.code = SIGTRAP;
+    fault.detail = ASYNCRT_CPU_DEADLOCK;
+    fault.lane = worker->block.lane;
+    worker_name_thread(worker, stuck->thread, &fault);
     ucontext_t context;
     getcontext(&context);
     report(&fault, &(siginfo_t){.si_signo = SIGTRAP}, &context);

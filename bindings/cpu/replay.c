@@ -1,5 +1,6 @@
-/* A vectorised loop does not know which of its threads faulted. To find out, a forked copy of the
- * engine runs the block again, thread by thread, until one faults in the same way and place.
+/* A vectorised loop does not know which of its threads faulted, and its instructions are of no one
+ * line. To find out, a forked copy of the engine runs the block again, thread by thread, until one
+ * faults in the same way and place.
  *
  * The copy must leave no trace. Its private memory is its own already. Shared memory, which holds
  * the buffers, is made read-only, and a page is swapped for a private one as it is first written.
@@ -21,16 +22,9 @@ enum {
     PATIENCE_US = 500000, /* the fault waits no longer than this for its thread's name */
 };
 
-struct finding {
-    uint64_t address;
-    struct asyncrt_cpu_index thread;
-    bool found;
-};
-
 static struct {
-    int signal;
-    uint64_t address;
-    struct finding *finding; /* shared with the engine */
+    struct asyncrt_fault fault;    /* the one to look for */
+    struct asyncrt_fault *finding; /* shared with the engine; its code is 0 until it is found */
     const struct mapping *mappings;
     size_t mapping_count, page_bytes;
     sigjmp_buf next_thread;
@@ -63,15 +57,21 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     if (number == SIGSEGV && info->si_code == SEGV_ACCERR && make_private(address)) return;
 
     struct worker *worker = worker_of_this_thread();
+    if (worker->escape) siglongjmp(*worker->escape, 1);
+    struct asyncrt_fault found = replay.fault;
     struct asyncrt_cpu_index thread = worker->kernel->current_thread();
     bool by_address = number == SIGSEGV || number == SIGBUS;
-    bool near = address - replay.address + VECTOR_BYTES < 2 * VECTOR_BYTES ||
+    bool near = address - found.address + VECTOR_BYTES < 2 * VECTOR_BYTES ||
                 (worker_owns_stack_address(worker, address) &&
-                 worker_owns_stack_address(worker, replay.address));
-    if (number == replay.signal && (!by_address || near)) {
+                 worker_owns_stack_address(worker, found.address));
+    if (number == found.code && (!by_address || near)) {
+        if (by_address) found.address = address;
+        worker_name_thread(worker, thread, &found);
+        memset(found.trace, 0, sizeof found.trace);
+        trace_calls(worker, context, &found);
         /* The engine reads this once the copy has exited. */
         if (mprotect(replay.finding, replay.page_bytes, PROT_READ | PROT_WRITE) == 0)
-            *replay.finding = (struct finding){by_address ? address : replay.address, thread, true};
+            *replay.finding = found;
         _exit(0);
     }
     replay.rank = block_rank(&worker->block, thread) + 1;
@@ -108,13 +108,12 @@ static void run_again(struct asyncrt_cpu_fiber *unused) {
     _exit(0);
 }
 
-bool replay_find_thread(int signal, uint64_t *address, struct asyncrt_cpu_index *thread) {
-    replay.signal = signal;
-    replay.address = *address;
+void replay_fault(struct asyncrt_fault *fault) {
+    replay.fault = *fault;
     replay.page_bytes = getpagesize();
     replay.finding = mmap(NULL, replay.page_bytes, PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (replay.finding == MAP_FAILED) return false;
+    if (replay.finding == MAP_FAILED) return;
 
     /* Not fork(), whose handlers take locks. With no exit signal, nobody else reaps the copy. */
     pid_t copy = syscall(SYS_clone, 0, NULL, NULL, NULL, NULL);
@@ -126,8 +125,5 @@ bool replay_find_thread(int signal, uint64_t *address, struct asyncrt_cpu_index 
         asyncrt_cpu_switch(&here, &there);
     }
     if (copy > 0) TEMP_FAILURE_RETRY(waitpid(copy, NULL, __WALL));
-    if (!replay.finding->found) return false;
-    *address = replay.finding->address;
-    *thread = replay.finding->thread;
-    return true;
+    if (replay.finding->code) *fault = *replay.finding;
 }

@@ -1,6 +1,7 @@
 /* A worker's memory: its fibers and their stacks. Pages are committed only as they are touched. */
 #include <errno.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "worker.h"
@@ -13,6 +14,8 @@ enum { HEAD_BYTES = (sizeof(struct worker) / GUARD_BYTES + 1) * GUARD_BYTES };
 static const size_t WORKER_BYTES = HEAD_BYTES + (size_t)STACKS * STACK_BYTES;
 
 static atomic_uint guards;
+static struct worker *workers;
+static pthread_mutex_t workers_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* With this model, reading it never allocates, which a signal handler must not. */
 static __thread struct worker *this_worker __attribute__((tls_model("initial-exec")));
@@ -42,13 +45,24 @@ struct worker *worker_create(struct asyncrt_host *host) {
     /* A fault that finds its signal blocked kills the process outright. */
     sigset_t faults;
     sigemptyset(&faults);
-    for (const int *each = (int[]){FAULT_SIGNALS, 0}; *each; each++)
+    for (const int *each = (int[]){FAULT_SIGNALS, SAMPLE_SIGNAL, 0}; *each; each++)
         sigaddset(&faults, *each);
     pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
-    return this_worker = worker;
+    this_worker = worker;
+    worker->thread = pthread_self();
+    pthread_mutex_lock(&workers_lock);
+    worker->next = workers;
+    workers = worker;
+    pthread_mutex_unlock(&workers_lock);
+    return worker;
 }
 
 void worker_destroy(struct worker *worker) {
+    pthread_mutex_lock(&workers_lock);
+    struct worker **link = &workers;
+    while (*link != worker) link = &(*link)->next;
+    *link = worker->next;
+    pthread_mutex_unlock(&workers_lock);
     this_worker = NULL;
     sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
     atomic_fetch_sub_explicit(&guards, worker->guarded, memory_order_relaxed);
@@ -56,6 +70,21 @@ void worker_destroy(struct worker *worker) {
 }
 
 struct worker *worker_of_this_thread(void) { return this_worker; }
+
+bool worker_find(bool (*test)(struct worker *worker, void *given), void *given) {
+    pthread_mutex_lock(&workers_lock);
+    struct worker *worker = workers;
+    while (worker && !test(worker, given)) worker = worker->next;
+    pthread_mutex_unlock(&workers_lock);
+    return worker;
+}
+
+void worker_name_thread(const struct worker *worker, struct asyncrt_cpu_index thread,
+                        struct asyncrt_fault *fault) {
+    fault->has_thread = true;
+    memcpy(fault->block, &worker->block.index, sizeof fault->block);
+    memcpy(fault->thread, &thread, sizeof fault->thread);
+}
 
 void worker_guard_stacks(struct worker *worker) {
     while (worker->guarded < worker->threads &&

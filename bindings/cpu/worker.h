@@ -2,7 +2,10 @@
 #ifndef ASYNCRT_CPU_WORKER_H
 #define ASYNCRT_CPU_WORKER_H
 
+#include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stddef.h>
 
 #include "../../asyncrt/_backends/cpu/include/cpu/execution_abi.h"
@@ -19,6 +22,7 @@ enum {
 };
 
 #define FAULT_SIGNALS SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP
+#define SAMPLE_SIGNAL SIGURG /* asks a worker where it is */
 
 enum activity { IDLE, COPYING, RUNNING_EXACT, RUNNING_FAST };
 
@@ -31,6 +35,13 @@ struct worker {
     bool numbered;                   /* the fibers hold the indices of this launch's threads */
     unsigned guarded;                /* fibers whose stacks have a guard */
     char *stacks;
+    pthread_t thread;
+    struct worker *next; /* among all of the process's */
+    /* For trace.c. */
+    const struct asyncrt_cpu_fiber *volatile waiting; /* set while no fiber of the block can go on */
+    sigjmp_buf *volatile escape;                      /* set while its stack is being unwound */
+    atomic_int sampling;
+    struct asyncrt_fault sample;
 };
 
 /* worker.c. A worker belongs to the thread that creates it, and is destroyed there. */
@@ -39,6 +50,10 @@ void worker_destroy(struct worker *worker);
 struct worker *worker_of_this_thread(void); /* or NULL; async-signal-safe */
 void worker_guard_stacks(struct worker *worker);
 bool worker_owns_stack_address(const struct worker *worker, uintptr_t address);
+void worker_name_thread(const struct worker *worker, struct asyncrt_cpu_index thread,
+                        struct asyncrt_fault *fault);
+/* Whether any worker passes the test. None is destroyed meanwhile. */
+bool worker_find(bool (*test)(struct worker *worker, void *given), void *given);
 
 /* A fiber's stack has the number of its rank. */
 enum { LOOP_STACK = ASYNCRT_CPU_MAX_THREADS, SIGNAL_STACK };
@@ -68,10 +83,17 @@ static inline unsigned block_rank(const struct asyncrt_cpu_block *block,
 /* faults.c */
 int faults_install(struct asyncrt_host *host, const char *core_dump); /* 0 or an errno */
 void faults_uninstall(void);
-_Noreturn void faults_report_deadlock(struct worker *worker, struct asyncrt_cpu_index thread);
+_Noreturn void faults_report_deadlock(struct worker *worker, const struct asyncrt_cpu_fiber *stuck);
 
-/* replay.c. Which thread of a vectorised loop raised this signal? May refine `address`. */
-bool replay_find_thread(int signal, uint64_t *address, struct asyncrt_cpu_index *thread);
+/* trace.c. The first three are for a worker's own signal handler. */
+uintptr_t trace_stack_pointer(const ucontext_t *context);
+void trace_calls(struct worker *worker, const ucontext_t *context, struct asyncrt_fault *fault);
+void trace_answer(struct worker *worker, ucontext_t *context); /* to SAMPLE_SIGNAL */
+/* Fills in the calling worker's `sample`, from a fiber that has given way. */
+void trace_own_fiber(struct worker *worker, const struct asyncrt_cpu_fiber *fiber);
+
+/* replay.c. For a fault in a vectorised loop: finds its thread, and refines its address and trace. */
+void replay_fault(struct asyncrt_fault *fault);
 
 /* core_dump.c. Returns NULL, or the step that failed and sets errno. */
 const char *core_dump_write(const char *path, const siginfo_t *info, const ucontext_t *context);

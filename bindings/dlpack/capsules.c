@@ -31,15 +31,15 @@ static void drop_unconsumed(PyObject *capsule) {
     if (name && strncmp(name, "dltensor", 8) == 0) delete_export(PyCapsule_GetPointer(capsule, name));
 }
 
-/* export(owner, address, (device type, id), (code, bits), shape, versioned) -> capsule */
+/* export(owner, address, (device type, id), (code, bits), shape, versioned, readonly) -> capsule */
 static PyObject *export(PyObject *module, PyObject *given) {
     struct tensor tensor = {.lanes = 1};
     PyObject *owner, *shape;
     unsigned long long address;
-    int versioned;
-    if (!PyArg_ParseTuple(given, "OK(ii)(bb)O!p", &owner, &address, &tensor.device_type,
+    int versioned, readonly;
+    if (!PyArg_ParseTuple(given, "OK(ii)(bb)O!pp", &owner, &address, &tensor.device_type,
                           &tensor.device_id, &tensor.code, &tensor.bits, &PyTuple_Type, &shape,
-                          &versioned))
+                          &versioned, &readonly))
         return NULL;
     tensor.rank = (int32_t)PyTuple_GET_SIZE(shape);
     struct export *made = calloc(1, sizeof *made + 2 * tensor.rank * sizeof(int64_t));
@@ -52,7 +52,8 @@ static PyObject *export(PyObject *module, PyObject *given) {
         tensor.shape[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, i));
         tensor.strides[i] = stride;
     }
-    if (versioned) made->versioned = (struct versioned){1, 0, made, delete_versioned, 0, tensor};
+    uint64_t flags = readonly ? READ_ONLY_FLAG : 0;
+    if (versioned) made->versioned = (struct versioned){1, 0, made, delete_versioned, flags, tensor};
     else made->managed = (struct managed){tensor, made, delete_managed};
     const char *name = versioned ? "dltensor_versioned" : "dltensor";
     PyObject *capsule = PyErr_Occurred() ? NULL : PyCapsule_New(made, name, drop_unconsumed);

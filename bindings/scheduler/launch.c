@@ -58,7 +58,9 @@ static bool prepare(Work *work, Lane *lane, PyObject *const *given, Py_ssize_t c
                     struct borrowing *from) {
     Scheduler *scheduler = lane->scheduler;
     PyObject *plan = takes_launches(lane) ? Py_XNewRef(((Callable *)given[1])->_plan) : NULL;
+    work->idempotent = options[IDEMPOTENT] == Py_True;
     work->plain = plan && Py_IS_TYPE(plan, &asyncrt_plan_type) &&
+                  (options[IDEMPOTENT] == Py_None || PyBool_Check(options[IDEMPOTENT])) &&
                   read_timeout(work, options[TIMEOUT], scheduler->timeout) &&
                   asyncrt_plan_launch(plan, scheduler, work, given + 2, count - 2, options,
                                       options[READS_OPTION], options[WRITES_OPTION], from) &&
@@ -90,7 +92,7 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
     if (is_queue && lane->scheduler->blocking && asyncrt_lock_holder() != PyThread_get_thread_ident()) {
         launch = asyncrt_call_locked(call, self, given, flags, keywords);
     } else if (is_queue && count >= 2 && keywords && Py_IS_TYPE(given[1], class_of(launcher, KERNEL_TYPE)) &&
-               asyncrt_read_options(keywords, given + count, options, TIMEOUT, WRITES_OPTION)) {
+               asyncrt_read_options(keywords, given + count, options, TIMEOUT, IDEMPOTENT)) {
         /* Allocated before anything is checked, since a collection may run finalizers. */
         PyTypeObject *type = class_of(launcher, WORK_TYPE);
         Work *work = (Work *)type->tp_alloc(type, 0);
@@ -109,7 +111,8 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
 
 static PyObject *new_launcher(PyTypeObject *type, PyObject *given, PyObject *keywords) {
     static const char *const spellings[NAME_COUNT] = {
-        "grid", "block", "threads", "shared_bytes", "timeout", "after", "reads", "writes", "stream", "_lane"};
+        "grid", "block", "threads", "shared_bytes", "timeout", "after", "reads", "writes", "idempotent",
+        "stream", "_lane"};
     PyObject *method, *class;
     if (!PyArg_ParseTuple(given, "OO!O!O!", &method, &PyType_Type, &class, &PyType_Type, &class,
                           &PyType_Type, &class) ||

@@ -106,5 +106,6 @@ PyTypeObject asyncrt_allocation_type = {
     .tp_clear = (inquiry)clear_allocation,
     .tp_members = (PyMemberDef[]){MEMBER(Allocation, address, T_ULONGLONG, 0),
                                   MEMBER(Allocation, owner, T_OBJECT, 0), MEMBER(Allocation, keeps, T_OBJECT, 0),
-                                  MEMBER(Allocation, contents, T_OBJECT, READONLY), {0}},
+                                  MEMBER(Allocation, contents, T_OBJECT, READONLY),
+                                  MEMBER(Allocation, readonly, T_BOOL, 0), {0}},
 };

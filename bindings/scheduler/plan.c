@@ -100,8 +100,9 @@ static bool pack_buffer(Plan *plan, const struct parameter *parameter, PyObject 
     if (!(element & parameter->elements) && !is_known_record(plan, parameter, buffer)) return false;
     uint64_t address = asyncrt_allocation_of(span)->address + bound_of(span, 1);
     memcpy(out, &address, sizeof address);
-    asyncrt_add_link(work, parameter->is_const || is_only_read(work, named_reads, span) ? READS : WRITES, span);
-    return (address & (parameter->alignment - 1)) == 0;
+    bool writes = !parameter->is_const && !is_only_read(work, named_reads, span);
+    asyncrt_add_link(work, writes ? WRITES : READS, span);
+    return (address & (parameter->alignment - 1)) == 0 && !(writes && asyncrt_allocation_of(span)->readonly);
 }
 
 /* A direct call is in its stream's order, which is all that keeps a tensor's memory its own. */
@@ -164,7 +165,7 @@ static bool name_buffers(Plan *plan, Work *work, enum need need, PyObject *given
     for (Py_ssize_t i = 0; i < count_of(given); i++) {
         if (buffers[i] == Py_None) continue;
         PyObject *span = span_of(plan, buffers[i]);
-        if (!span) return false;
+        if (!span || (need == WRITES && asyncrt_allocation_of(span)->readonly)) return false;
         asyncrt_add_link(work, need, span);
     }
     return true;

@@ -54,6 +54,7 @@ typedef struct {
     unsigned long long address;
     PyObject *owner, *keeps;
     Contents *contents;
+    char readonly;
 } Allocation;
 
 struct Work {
@@ -67,7 +68,7 @@ struct Work {
     unsigned long long number, sequence;
     double timeout;
     int link_count, instruction, blockers, awaiting, handles;
-    char done, plain, internal;
+    char done, plain, internal, idempotent;
 };
 
 typedef struct {

@@ -173,7 +173,8 @@ PyTypeObject asyncrt_work_type = {
         MEMBER(Work, code, T_OBJECT, 0), MEMBER(Work, instruction, T_INT, 0),
         MEMBER(Work, failure, T_OBJECT, 0), MEMBER(Work, waiters, T_OBJECT, 0),
         MEMBER(Work, awaiting, T_INT, 0), MEMBER(Work, timeout, T_DOUBLE, 0),
-        MEMBER(Work, plain, T_BOOL, 0), MEMBER(Work, internal, T_BOOL, 0), {0}},
+        MEMBER(Work, plain, T_BOOL, 0), MEMBER(Work, internal, T_BOOL, 0),
+        MEMBER(Work, idempotent, T_BOOL, 0), {0}},
     .tp_getset = (PyGetSetDef[]){
         GETTER("reads", needs, 1 << READS), GETTER("writes", needs, 1 << WRITES),
         GETTER("spans", needs, 1 << READS | 1 << WRITES), GETTER("after", needs, 1 << AFTER),

@@ -30,6 +30,26 @@ async def test_a_cubin_from_triton_loads_and_runs(device):
         device.queue.launch(kernel, x, y, 3.0, 3000, grid=3, block=32)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.devices("cuda")
+@pytest.mark.loops("trio")
+@pytest.mark.isolated
+async def test_tritons_faults_name_the_line_of_python(device):
+    torch, _ = pytest.importorskip("torch"), pytest.importorskip("triton")
+    from . import triton_kernel
+
+    compiled = triton_kernel.look_up[(1,)](torch.zeros(8, dtype=torch.int32, device="cuda"), 3)
+    for image in compiled.asm["cubin"], compiled.asm["ptx"].encode():
+        kernel = (await device.load(image, signatures={"look_up": "int*, int"}))["look_up"]
+        with pytest.raises(asyncrt.TrapError, match=r"tl\.device_assert\(i < 8") as failed:
+            await device.queue.launch(kernel, await device.zeros(8, "i4"), 9, grid=1)
+        with pytest.raises(asyncrt.MemoryFaultError, match=r"tl\.store\(table") as faulted:
+            await device.queue.launch(kernel, None, 3, grid=1)
+        assert failed.value.expression == "the index is too large"
+        assert failed.value.file == faulted.value.file == triton_kernel.__file__
+        assert faulted.value.line == failed.value.line + 1
+
+
 @pytest.mark.isolated
 async def test_an_isolated_device_refuses_numpys_memory_and_what_is_no_stream(device):
     for attempt in (lambda: device.from_dlpack(np.zeros(3)), lambda: device.stream_done(object())):

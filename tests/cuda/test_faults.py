@@ -75,7 +75,7 @@ async def test_a_fault_without_isolation_loses_cuda(driver, kind):
 
 @both_hostings
 async def test_blame_is_not_guessed_among_running_kernels(driver, isolated):
-    async with asyncrt.open_device("cuda", isolated=isolated) as device:
+    async with asyncrt.open_device("cuda", isolated=isolated, locate_faults=False) as device:
         module, other = await device.compile(KERNELS), device.create_queue()
         bystander, _ = await start_holding(device, other, module)
         culprit = device.queue.launch(module["store"], None, 0, **ONE)
@@ -83,6 +83,7 @@ async def test_blame_is_not_guessed_among_running_kernels(driver, isolated):
             fault = await error_of(launch)
             assert type(fault) is asyncrt.MemoryFaultError, repr(fault)
             assert (fault.kernel, sorted(fault.suspects)) == (name, ["hold", "store"])
+            assert (fault.line, getattr(fault, "__notes__", None)) == (None, None)
 
 
 async def test_a_fault_of_another_device_in_the_process_is_never_a_success(driver):

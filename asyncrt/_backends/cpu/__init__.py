@@ -2,4 +2,4 @@
 
 from ..capabilities import Capabilities
 
-CAPABILITIES = Capabilities(dlpack_type=1, is_host=True)
+CAPABILITIES = Capabilities(dlpack_type=1, is_host=True, traces_faults=True)

@@ -49,6 +49,15 @@ _NO_OP_BYTES = 4 if platform.machine() == "aarch64" else 1
 
 # Merging the stores to threadIdx's members would take its address, after which no loop vectorises.
 _GCC_OPTIMISATIONS = ("-fwhole-program", "-fno-tree-slp-vectorize", "-fno-store-merging")
+# These keep each access in an instruction of its own line, for a fault to name. Without them a load
+# becomes part of whatever uses its value. Seven kernels ran within 3% of their time without them.
+_GCC_EXACT_LINES = (
+    "-fno-tree-ter",
+    "-fdisable-rtl-combine",
+    "-fno-ipa-sra",
+    "-fno-crossjumping",
+    "-fno-tree-tail-merge",
+)
 _CHECKS = ("-fsanitize=alignment,integer-divide-by-zero", "-fno-sanitize-recover=all")
 _LOCKSTEP = (  # see include/cpu/execution_lockstep.h
     "-fsanitize=thread",
@@ -211,12 +220,17 @@ class _Compilation:
         """The library, and the indices of the kernels whose fast loop is worth using."""
         compiled, linked = self._folder / "second.o", self._folder / "second.so"
         report = self._folder / "vectorised.txt"
-        flags = ["-c", "-O3", "-g1", "-fno-lto"]
+        # With DWARF 5, addr2line 2.40 gives the first file of a line table the wrong name.
+        flags = ["-c", "-O3", "-gdwarf-4", "-g1", "-fno-lto"]
         if self._request.checked:
             flags += _CHECKS
             appendix += "ASYNCRT_CPU_CHECK_HANDLERS\n"
         if not self._toolchain.is_clang:
-            flags += [*_GCC_OPTIMISATIONS, f"-fdump-tree-vect-optimized={report}"]
+            flags += [
+                *_GCC_OPTIMISATIONS,
+                *_GCC_EXACT_LINES,
+                f"-fdump-tree-vect-optimized={report}",
+            ]
         preface = _SECOND_PASS
         if self._lockstep:
             flags += _LOCKSTEP

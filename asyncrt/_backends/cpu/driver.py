@@ -9,6 +9,7 @@ from typing import Any
 
 from ..._binding import memory_file, native
 from ..._errors import CompileError, DeviceUnavailableError, DriverError
+from ..evidence import Fault, read_fault
 from ..protocol import DeviceInfo, Function, LoadedModule, Settings
 from .processor import memory_bytes, processor_model
 
@@ -57,6 +58,18 @@ class Driver:
 
     def unpin(self, address: int, size: int) -> None:
         """Nothing was pinned."""
+
+    def protect(self, address: int, size: int, on_host: bool) -> None:
+        if code := native("core")[1].asyncrt_protect(address, size):
+            raise OSError(code, os.strerror(code))
+
+    def locate(self, lanes: list[int]) -> list[Fault]:
+        core_ffi, found = native("core")[0], []
+        for lane in lanes:
+            record = core_ffi.new("struct asyncrt_fault *")
+            if self._lib.asyncrt_cpu_sample(lane, record):
+                found.append(read_fault(core_ffi, record))
+        return found
 
     def free_bytes(self) -> int:
         return memory_bytes("MemAvailable")

@@ -13,7 +13,7 @@ from ..._errors import (
     MisalignedAddressError,
     TrapError,
 )
-from ..protocol import Fault
+from ..evidence import Fault
 
 _Explanation = tuple[type[HardwareFaultError], str]
 

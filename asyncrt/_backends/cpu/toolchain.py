@@ -69,6 +69,7 @@ _FOR_GPUS_ONLY = re.compile(
     "|extra-device-vectorization|fmad|ftz|G|generate-line-info|gpu-architecture|lineinfo"
     "|maxrregcount|prec-div|prec-sqrt|ptxas-options|restrict|use_fast_math"
 )
+_PASS_DISABLED = re.compile(r"^\S+: note: disable pass rtl-combine .*\n", re.MULTILINE)
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
 _logger = logging.getLogger("asyncrt")
@@ -126,6 +127,7 @@ class Toolchain:
 
     def _run(self, request: Request, arguments: Sequence[str]) -> None:
         outcome = self._execute(arguments)
+        outcome.stdout = _PASS_DISABLED.sub("", outcome.stdout)
         if outcome.returncode:
             log = outcome.stdout or f"{self.path} ended with status {outcome.returncode}"
             raise compile_error(request, log)

@@ -6,5 +6,5 @@ CAPABILITIES = Capabilities(
     dlpack_type=2,
     device_files=("/dev/nvidiactl", "/dev/dxg"),
     shares_streams=True,
-    logs_faults=True,
+    dumps_core=True,
 )

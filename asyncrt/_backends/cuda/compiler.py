@@ -83,10 +83,12 @@ class Compiler:
             ("--gpu-architecture", "-arch"): f"={self._architecture}",
             ("--std", "-std"): "=c++17",
             ("--device-int128", "-device-int128"): "",  # which the other compilers have anyway
-            # For core dumps and profilers. It leaves the machine code as it is.
+            # For the line of a fault, and profilers. It leaves the machine code as it is.
             ("--generate-line-info", "-lineinfo", "--device-debug", "-G"): "",
         }
         given = {option.partition("=")[0] for option in request.options}
+        if '"' in request.name:  # ptxas cannot parse it in a line table
+            given.add("-lineinfo")
         own = headers.own_include_dirs("cuda", shims=True)
         return [
             *(names[0] + value for names, value in defaults.items() if given.isdisjoint(names)),

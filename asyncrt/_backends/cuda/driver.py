@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 
 from ..._errors import DeviceUnavailableError, DriverError, OutOfMemoryError
-from ..protocol import DeviceInfo, LoadedModule, Settings
+from ..evidence import Fault
+from ..protocol import DeviceInfo, DumpsRefusedError, LoadedModule, Settings
 from .api import Context, check, device_attribute, driver_api, ffi, initialise, lib, number, query
-from .memory import ExportedMemory
+from .dumping import Dumper
+from .memory import ExportedMemory, LocalMemory, set_access
 from .modules import Modules
 
 # PTX, so that it needs no compiler but the driver's own.
@@ -58,21 +59,9 @@ def survey() -> list[DeviceInfo]:
         raise DeviceUnavailableError(f"CUDA cannot describe its GPUs: {error}") from error
 
 
-def _ask_for_core_dump(path: str) -> None:
-    # The driver then aborts this process. With its flag for not doing so, the counter would move
-    # past the faulting kernel, and the fault would pass for a success.
-    os.environ.pop("CUDA_COREDUMP_GENERATION_FLAGS", None)
-    os.environ.update(
-        CUDA_ENABLE_COREDUMP_ON_EXCEPTION="1",
-        CUDA_COREDUMP_SHOW_PROGRESS="1",  # which names the exception: see faults.py
-        CUDA_COREDUMP_FILE=path.replace("%", "%%"),
-    )
-
-
 class Driver:
     def __init__(self, settings: Settings) -> None:
-        if settings.core_dump:
-            _ask_for_core_dump(settings.core_dump)
+        self._dumper = Dumper(settings)
         found = survey()
         if settings.ordinal >= len(found):
             raise DeviceUnavailableError(
@@ -83,6 +72,8 @@ class Driver:
         try:
             self._open(settings)
         except (DriverError, OutOfMemoryError) as error:
+            if not settings.dumps_memory and isinstance(error, DriverError):
+                raise DumpsRefusedError(f"{self.info.name} cannot be opened: {error}") from error
             raise DeviceUnavailableError(
                 f"{self.info.name} cannot be opened: {error}. If a kernel has faulted in this "
                 "process, only a new process or isolated=True can use CUDA again"
@@ -96,9 +87,15 @@ class Driver:
             )
         context = self._context = Context(device, settings.host)
         self.operations = number(ffi.addressof(context.native.operations))
-        self._exported = None
-        if settings.isolated:
-            self._exported = ExportedMemory(context, device, self.info.memory_bytes)
+        self._dumper.connect()
+        self._device, self._memory = (
+            device,
+            (
+                ExportedMemory(context, device, self.info.memory_bytes)
+                if settings.isolated
+                else LocalMemory(context, device)
+            ),
+        )
         self._stream = self._stamp_module = None
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -112,29 +109,34 @@ class Driver:
                     context.native.stamp_function = context.find_function(module, "asyncrt_stamp")
             on_failure.pop_all()
 
-    def pin(self, address: int, size: int) -> None:
-        flags = lib.ASYNCRT_CU_MEMHOSTREGISTER_PORTABLE | lib.ASYNCRT_CU_MEMHOSTREGISTER_DEVICEMAP
+    def pin(self, address: int, size: int, flags: int = 0) -> None:
+        flags |= lib.ASYNCRT_CU_MEMHOSTREGISTER_PORTABLE | lib.ASYNCRT_CU_MEMHOSTREGISTER_DEVICEMAP
         self._context.call("cuMemHostRegister_v2", ffi.cast("void *", address), size, flags)
 
     def unpin(self, address: int, size: int) -> None:
         with self._context.paused():
             self._context.call("cuMemHostUnregister", ffi.cast("void *", address))
 
-    def allocate(self, size: int) -> tuple[int, int | None]:
-        if self._exported:
-            return self._exported.allocate(size)
-        return self._context.get("cuMemAlloc_v2", "unsigned long long", size), None
+    def allocate(self, size: int, protectable: bool) -> tuple[int, int | None]:
+        return self._memory.allocate(size, protectable)
 
     def adopt(self, address: int, size: int, descriptor: int | None) -> None:
-        assert self._exported and descriptor is not None
-        self._exported.adopt(address, size, descriptor)
+        assert isinstance(self._memory, ExportedMemory) and descriptor is not None
+        self._memory.adopt(address, size, descriptor)
+
+    def protect(self, address: int, size: int, on_host: bool) -> None:
+        if not on_host:
+            set_access(self._context, self._device, address, size, readonly=True)
+            return
+        self.unpin(address, size)
+        try:
+            self.pin(address, size, lib.ASYNCRT_CU_MEMHOSTREGISTER_READ_ONLY)
+        except BaseException:
+            self.pin(address, size)
+            raise
 
     def release(self, address: int, size: int) -> None:
-        if self._exported:
-            self._exported.release(address, size)
-        else:
-            with self._context.paused():
-                self._context.call("cuMemFree_v2", address)
+        self._memory.release(address, size)
 
     def open_segment(self, handle: bytes) -> int:
         given = ffi.new("struct asyncrt_cuda_ipc_handle *", [handle])
@@ -164,6 +166,10 @@ class Driver:
     def write(self, address: int, data: bytes) -> None:
         with self._context.paused():
             self._modules.write({address: data})
+
+    def locate(self, lanes: list[int]) -> list[Fault]:
+        self._dumper.trigger()
+        return []
 
     def close(self) -> None:
         self._context.has_engine = False  # the engine is about to go, and exports may stay

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from ..._errors import (
     HardwareFaultError,
@@ -11,7 +12,7 @@ from ..._errors import (
     MisalignedAddressError,
     TrapError,
 )
-from ..protocol import Fault
+from ..evidence import DumpStage, FailedAssert, Fault, Frame
 from .api import describe_code, lib
 
 _FAULTS: dict[int, tuple[type[HardwareFaultError], str]] = {
@@ -33,16 +34,24 @@ _FAULTS: dict[int, tuple[type[HardwareFaultError], str]] = {
     lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED: (TrapError, "trapped"),
     lib.ASYNCRT_CUDA_ERROR_ASSERT: (TrapError, "failed CUDA's own assert"),
 }
-# What the driver prints as it dumps core, and the code that it would otherwise have returned.
+TRAP: int = lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED
+# The codes that the driver would have returned for the exceptions of a core dump, which are those
+# of `CUDBGException_t` in the toolkit's cudadebugger.h.
 _EXCEPTIONS = {
-    "MISALIGNED": lib.ASYNCRT_CUDA_ERROR_MISALIGNED_ADDRESS,
-    "ILLEGAL_INSTRUCTION": lib.ASYNCRT_CUDA_ERROR_ILLEGAL_INSTRUCTION,
-    "INVALID_PC": lib.ASYNCRT_CUDA_ERROR_INVALID_PC,
-    "STACK": lib.ASYNCRT_CUDA_ERROR_HARDWARE_STACK_ERROR,
-    "ADDRESS_SPACE": lib.ASYNCRT_CUDA_ERROR_INVALID_ADDRESS_SPACE,
-    "ADDRESS": lib.ASYNCRT_CUDA_ERROR_ILLEGAL_ADDRESS,
-    "ASSERT": lib.ASYNCRT_CUDA_ERROR_ASSERT,
+    lib.ASYNCRT_CUDA_ERROR_ILLEGAL_ADDRESS: (1, 5, 10, 14, 17),
+    lib.ASYNCRT_CUDA_ERROR_HARDWARE_STACK_ERROR: (2, 3, 9, 19),
+    lib.ASYNCRT_CUDA_ERROR_ILLEGAL_INSTRUCTION: (4,),
+    lib.ASYNCRT_CUDA_ERROR_MISALIGNED_ADDRESS: (6, 11),
+    lib.ASYNCRT_CUDA_ERROR_INVALID_ADDRESS_SPACE: (7,),
+    lib.ASYNCRT_CUDA_ERROR_INVALID_PC: (8,),
+    lib.ASYNCRT_CUDA_ERROR_ASSERT: (12,),
 }
+_PROGRESS = re.compile(r"(?:\[[\d:.]+\] )coredump: (.*)|coredump: (.*)")
+_EXCEPTION = re.compile(r"Detected an exception of type CUDBG_EXCEPTION_\w+ \((\d+)\)")
+_INDEX = r"\[(\d+),(\d+),(\d+)\]"
+_ASSERT = re.compile(
+    rf"(.+?):(\d{{1,9}}): (.*?): block: {_INDEX}, thread: {_INDEX} Assertion `(.*)` failed\."
+)
 
 
 def explain_fault(fault: Fault) -> tuple[type[HardwareFaultError], str]:
@@ -53,11 +62,47 @@ def explain_code(code: int) -> str:
     return describe_code(code)
 
 
-def fault_in_log(lines: list[str]) -> Fault | None:
-    """A driver that dumps core aborts the engine before any call can return the fault."""
-    log = "\n".join(line for line in lines if "coredump" in line.lower())
-    if not log:
+def code_of_exception(exception: int) -> int:
+    return next((code for code, kinds in _EXCEPTIONS.items() if exception in kinds), TRAP)
+
+
+def stops_every_kernel(fault: Fault) -> bool:
+    """Only the fault that the driver is quick to return is worth relying on for this."""
+    return bool(fault.code == lib.ASYNCRT_CUDA_ERROR_ILLEGAL_ADDRESS)
+
+
+def _progress(line: str) -> str | None:
+    """With its time it may follow a kernel's unfinished line of output."""
+    found = _PROGRESS.search(line)
+    return found[1] or (None if found.start() else found[2]) if found else None
+
+
+def dump_stage(line: str) -> DumpStage | None:
+    if (text := _progress(line)) is None:
         return None
-    name = match[0] if (match := re.search(r"CUDBG_EXCEPTION_\w+", log)) else ""
-    codes = (code for part, code in _EXCEPTIONS.items() if part in name)
-    return Fault(next(codes, lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED))
+    if text.startswith("Starting GPU coredump"):
+        return DumpStage.BEGUN
+    return DumpStage.ENDED if text.startswith(("All done", "ERROR")) else DumpStage.UNDER_WAY
+
+
+def dump_failure(lines: Sequence[str]) -> str | None:
+    texts = filter(None, map(_progress, lines))
+    return next((text.removeprefix("ERROR: ") for text in texts if text.startswith("ERROR")), None)
+
+
+def fault_in_log(lines: Sequence[str], requested: bool) -> Fault | None:
+    """A driver that dumps core aborts the engine before any call can return the fault."""
+    found = filter(None, map(_EXCEPTION.match, filter(None, map(_progress, lines))))
+    if exception := next(found, None):
+        return Fault(code_of_exception(int(exception[1])))
+    return None if requested else Fault(TRAP)
+
+
+def failed_asserts(code: int, lines: Sequence[str]) -> list[FailedAssert]:
+    asserts = []
+    for found in filter(None, map(_ASSERT.fullmatch, lines)):
+        file, line, function, *place, expression = found.groups()
+        x, y, z, u, v, w = map(int, place)
+        frame = Frame(file, int(line), None if function == "unknown" else function)  # Triton's
+        asserts.append(FailedAssert(expression, frame, (x, y, z), (u, v, w)))
+    return asserts if code == lib.ASYNCRT_CUDA_ERROR_ASSERT else []

@@ -1,8 +1,4 @@
-"""Device memory that outlives its engine.
-
-It is made with the driver's virtual memory calls and exported as a descriptor, which the program
-holds. Every engine reserves the same range of addresses, so pointers stay valid too.
-"""
+"""Device memory: for an engine in the program, and of the kind that outlives an isolated one."""
 
 from __future__ import annotations
 
@@ -18,28 +14,83 @@ _SMALLEST_RESERVATION = 256 << 30
 _GAP = 2 << 20  # unmapped, around each slab, so that running off its end faults
 
 
-def _map(context: Context, device: int, address: int, size: int, handle: int) -> None:
-    context.call("cuMemMap", address, size, 0, handle, 0)
+def set_access(context: Context, device: int, address: int, size: int, readonly: bool) -> None:
     location = lib.ASYNCRT_CU_MEM_LOCATION_TYPE_DEVICE, device
     flags = lib.ASYNCRT_CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    if readonly:
+        flags = lib.ASYNCRT_CU_MEM_ACCESS_FLAGS_PROT_READ
     access = ffi.new("struct asyncrt_cuda_access *", (location, flags))
     context.call("cuMemSetAccess", address, size, access, 1)
 
 
-def map_descriptor(context: Context, device: int, address: int, size: int, descriptor: int) -> None:
+def _create(context: Context, device: int, size: int, export_kind: int) -> int:
+    location = lib.ASYNCRT_CU_MEM_LOCATION_TYPE_DEVICE, device
+    fields = lib.ASYNCRT_CU_MEM_ALLOCATION_TYPE_PINNED, export_kind, location
+    properties = ffi.new("struct asyncrt_cuda_properties *", fields)
+    return int(context.get("cuMemCreate", "unsigned long long", size, properties, 0))
+
+
+def _map(
+    context: Context, device: int, address: int, size: int, handle: int, readonly: bool = False
+) -> None:
+    context.call("cuMemMap", address, size, 0, handle, 0)
+    set_access(context, device, address, size, readonly)
+
+
+def map_descriptor(
+    context: Context, device: int, address: int, size: int, descriptor: int, readonly: bool = False
+) -> None:
     kind = lib.ASYNCRT_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
     shareable = ffi.cast("void *", descriptor)
     handle = context.get("cuMemImportFromShareableHandle", "unsigned long long", shareable, kind)
     try:
-        _map(context, device, address, size, handle)
+        _map(context, device, address, size, handle, readonly)
     finally:
         context.attempt("cuMemRelease", handle)  # the mapping holds it
 
 
+def unmap_and_free(context: Context, address: int, size: int) -> None:
+    """Of a range that was reserved for one mapping."""
+    context.attempt("cuMemUnmap", address, size)
+    context.attempt("cuMemAddressFree", address, size)
+
+
+class LocalMemory:
+    """Only the driver's virtual memory calls make memory that can be protected."""
+
+    def __init__(self, context: Context, device: int) -> None:
+        self._context, self._device = context, device
+        self._mapped: set[int] = set()
+
+    def allocate(self, size: int, protectable: bool) -> tuple[int, None]:
+        context = self._context
+        if not protectable:
+            return context.get("cuMemAlloc_v2", "unsigned long long", size), None
+        handle = _create(context, self._device, size, export_kind=0)
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            always.callback(context.attempt, "cuMemRelease", handle)  # the mapping holds it
+            address = context.get("cuMemAddressReserve", "unsigned long long", size, 0, 0, 0)
+            on_failure.callback(unmap_and_free, context, address, size)
+            _map(context, self._device, address, size, handle)
+            on_failure.pop_all()
+        self._mapped.add(address)
+        return address, None
+
+    def release(self, address: int, size: int) -> None:
+        if address in self._mapped:
+            self._mapped.remove(address)
+            unmap_and_free(self._context, address, size)
+        else:
+            with self._context.paused():
+                self._context.call("cuMemFree_v2", address)
+
+
 class ExportedMemory:
+    """It is made with the driver's virtual memory calls and exported as a descriptor, which the
+    program holds. Every engine reserves the same range of addresses, so pointers stay valid too."""
+
     def __init__(self, context: Context, device: int, memory_bytes: int) -> None:
         self._context, self._device = context, device
-        self._location = lib.ASYNCRT_CU_MEM_LOCATION_TYPE_DEVICE, device
         self._size = max(_SMALLEST_RESERVATION, 2 << memory_bytes.bit_length())
         self._taken: dict[int, int] = {}
         self._lock = threading.Lock()
@@ -61,11 +112,9 @@ class ExportedMemory:
             self._taken[address] = size
             return address
 
-    def allocate(self, size: int) -> tuple[int, int]:
+    def allocate(self, size: int, protectable: bool) -> tuple[int, int]:
         context, kind = self._context, lib.ASYNCRT_CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-        fields = lib.ASYNCRT_CU_MEM_ALLOCATION_TYPE_PINNED, kind, self._location
-        properties = ffi.new("struct asyncrt_cuda_properties *", fields)
-        handle = context.get("cuMemCreate", "unsigned long long", size, properties, 0)
+        handle = _create(context, self._device, size, kind)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             always.callback(context.attempt, "cuMemRelease", handle)  # the mapping holds it
             address = self._place(size)

@@ -11,7 +11,7 @@ from typing import Any
 from ..._errors import DriverError, OutOfMemoryError
 from ..protocol import Segment
 from .api import Context, check, ffi, initialise, lib, number, query
-from .memory import map_descriptor
+from .memory import map_descriptor, unmap_and_free
 
 _HANDOFFS = 32
 
@@ -125,15 +125,14 @@ class Sharing:
         context.call("cuIpcGetMemHandle", handle, start)
         return Segment(start, size[0], bytes(ffi.buffer(handle)))
 
-    def map(self, descriptor: int, size: int) -> int:
+    def map(self, descriptor: int, size: int, readonly: bool) -> int:
         context = self._context
         address: int = context.get("cuMemAddressReserve", "unsigned long long", size, 0, 0, 0)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.unmap, address, size)
-            map_descriptor(context, self._device, address, size, descriptor)
+            map_descriptor(context, self._device, address, size, descriptor, readonly)
             on_failure.pop_all()
         return address
 
     def unmap(self, address: int, size: int) -> None:
-        self._context.attempt("cuMemUnmap", address, size)
-        self._context.attempt("cuMemAddressFree", address, size)
+        unmap_and_free(self._context, address, size)

@@ -61,13 +61,17 @@ class Driver:
         lib.asyncrt_rocm_halt_if_faulted(self._device)
         self._memory.unpin(address)
 
-    def allocate(self, size: int) -> tuple[int, int | None]:
+    def allocate(self, size: int, protectable: bool) -> tuple[int, int | None]:
         # HSA can export a descriptor, but only hardware could show that it keeps the contents
         # through a fault and the engine's death. Without one, a recovery spoils the buffers.
         return self._memory.allocate(size), None
 
     def adopt(self, address: int, size: int, descriptor: int | None) -> None:
         self._memory.allocate(size, address)
+
+    def protect(self, address: int, size: int, on_host: bool) -> None:
+        if not on_host:  # HSA pins host memory only for writing
+            self._memory.protect(address, size)
 
     def release(self, address: int, size: int) -> None:
         lib.asyncrt_rocm_halt_if_faulted(self._device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._errors import HardwareFaultError, IllegalInstructionError, MemoryFaultError, TrapError
-from ..protocol import Fault
+from ..evidence import Fault
 
 _MEMORY_FAULT = 0x2B
 _RESET = 0x10000  # this and the codes after it are ours, from bindings/rocm/declarations.h

@@ -3,7 +3,6 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <fstream>
 
 #include "standin.h"
 
@@ -22,36 +21,36 @@ std::atomic<CUresult> fault_code;
 steady_clock::time_point fault_shows_at;
 
 struct Description {
-    const char *name, *text, *exception;
+    const char *name, *text;
 };
 
 #define DESCRIBE(code, ...) {code, {#code, __VA_ARGS__}}
 const auto& descriptions = *new std::map<CUresult, Description>{
-    DESCRIBE(CUDA_ERROR_INVALID_VALUE, "invalid argument", ""),
-    DESCRIBE(CUDA_ERROR_OUT_OF_MEMORY, "out of memory", ""),
-    DESCRIBE(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected", ""),
-    DESCRIBE(CUDA_ERROR_INVALID_CONTEXT, "invalid device context", ""),
-    DESCRIBE(CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image is available", ""),
-    DESCRIBE(CUDA_ERROR_OPERATING_SYSTEM, "OS call failed", ""),
-    DESCRIBE(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "unsupported driver combination", ""),
-    DESCRIBE(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle", ""),
-    DESCRIBE(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state", ""),
-    DESCRIBE(CUDA_ERROR_NOT_FOUND, "named symbol not found", ""),
-    DESCRIBE(CUDA_ERROR_NOT_READY, "device not ready", ""),
-    DESCRIBE(CUDA_ERROR_NOT_SUPPORTED, "operation not supported", ""),
-    DESCRIBE(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted when stream is capturing", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a previous error during capture", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_MERGE, "would merge separate captures", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began in another stream", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "capturing stream has unjoined work", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "dependency on uncaptured work", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "legacy stream would depend on a capture", ""),
-    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began in another thread", ""),
-    DESCRIBE(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access", "WARP_ILLEGAL_ADDRESS"),
-    DESCRIBE(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address", "WARP_MISALIGNED_ADDRESS"),
-    DESCRIBE(CUDA_ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction", "WARP_ILLEGAL_INSTRUCTION"),
-    DESCRIBE(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure", "WARP_ILLEGAL_INSTRUCTION"),
+    DESCRIBE(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    DESCRIBE(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    DESCRIBE(CUDA_ERROR_NO_DEVICE, "no CUDA-capable device is detected"),
+    DESCRIBE(CUDA_ERROR_INVALID_CONTEXT, "invalid device context"),
+    DESCRIBE(CUDA_ERROR_NO_BINARY_FOR_GPU, "no kernel image is available"),
+    DESCRIBE(CUDA_ERROR_OPERATING_SYSTEM, "OS call failed"),
+    DESCRIBE(CUDA_ERROR_SYSTEM_DRIVER_MISMATCH, "unsupported driver combination"),
+    DESCRIBE(CUDA_ERROR_INVALID_HANDLE, "invalid resource handle"),
+    DESCRIBE(CUDA_ERROR_ILLEGAL_STATE, "not possible in the present state"),
+    DESCRIBE(CUDA_ERROR_NOT_FOUND, "named symbol not found"),
+    DESCRIBE(CUDA_ERROR_NOT_READY, "device not ready"),
+    DESCRIBE(CUDA_ERROR_NOT_SUPPORTED, "operation not supported"),
+    DESCRIBE(CUDA_ERROR_CAPTURED_EVENT, "the event was last recorded in a capture"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not permitted when stream is capturing"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "a previous error during capture"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_MERGE, "would merge separate captures"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "the capture began in another stream"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "capturing stream has unjoined work"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "dependency on uncaptured work"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "legacy stream would depend on a capture"),
+    DESCRIBE(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "the capture began in another thread"),
+    DESCRIBE(CUDA_ERROR_ILLEGAL_ADDRESS, "an illegal memory access"),
+    DESCRIBE(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned address"),
+    DESCRIBE(CUDA_ERROR_ILLEGAL_INSTRUCTION, "an illegal instruction"),
+    DESCRIBE(CUDA_ERROR_LAUNCH_FAILED, "unspecified launch failure"),
 };
 
 CUresult shown_fault() {
@@ -73,13 +72,7 @@ void fault(CUresult code) {
     if (fault_code) return;
     fault_shows_at = steady_clock::now() + (code == CUDA_ERROR_ILLEGAL_ADDRESS ? 24ms : 320ms);
     fault_code = code;
-    if (std::getenv("CUDA_ENABLE_COREDUMP_ON_EXCEPTION")) {
-        std::printf("coredump: Detected an exception of type CUDBG_EXCEPTION_%s\n",
-                    descriptions.at(code).exception);
-        std::fflush(stdout);
-        std::ofstream(std::getenv("CUDA_COREDUMP_FILE")) << "\177ELF";
-        std::abort();
-    }
+    dump_core(code);
 }
 
 CUresult usable() {
@@ -155,6 +148,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
     TRY(known_device(device));
+    TRY(listen_for_dump_requests());
     *context = &primary;
     return shown_fault();
 }

@@ -1,4 +1,6 @@
 // What the kernels of kernels.cu do, and those of the PTX that the package and the tests load.
+#include <cstdio>
+
 #include "acting.h"
 
 using namespace std::chrono;
@@ -38,7 +40,23 @@ void tally(const Launch& launch) {
 }
 
 void store(const Launch& launch) {
-    at<int>(launch.argument<CUdeviceptr>(0) + launch.argument<long>(1)) = 1;
+    CUdeviceptr address = launch.argument<CUdeviceptr>(0) + launch.argument<long>(1);
+    if (!is_writable(address)) throw CUDA_ERROR_ILLEGAL_ADDRESS;
+    at<int>(address) = 1;
+}
+
+// As the driver prints it, for each thread.
+void own_assert(const Launch&) {
+    std::fputs("elsewhere.cu:7: void own_assert(int): block: [0,0,0], thread: [0,0,0] Assertion `n > 3` failed.\n",
+               stderr);
+    throw CUDA_ERROR_ASSERT;
+}
+
+void store_when_told(const Launch& launch) {
+    volatile auto& gate = through<int>(launch, 0);
+    through<int>(launch, 0, 1) = 1;
+    spin_until([&] { return peek(gate); });
+    through<int>(launch, 1) = 1;
 }
 
 void illegal(const Launch&) { throw CUDA_ERROR_ILLEGAL_INSTRUCTION; }
@@ -99,6 +117,7 @@ const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
     ACT(trap),  ACT(endless), ACT(hold),  ACT(add_hidden), ACT(asyncrt_stamp), ACT(tally),
     ACT(nap),   ACT(demanding), ACT(asyncrt_use_malloc), ACT(asyncrt_use_vprintf),
     ACT(checked_count), ACT(say), ACT(slow_copy), ACT(toy_latch),
+    ACT(own_assert), ACT(store_when_told),
 };
 
 }  // namespace
@@ -106,5 +125,5 @@ const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
 void act_out(const Launch& launch) {
     // A graph can outlive the module of one of its kernels.
     if (launch.module_loaded.expired()) throw CUDA_ERROR_ILLEGAL_INSTRUCTION;
-    acts.at(launch.function->name)(launch);
+    run_visibly(launch, acts.at(launch.function->name));
 }

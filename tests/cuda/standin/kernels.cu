@@ -30,6 +30,13 @@ __global__ void scale(int* const* stored) { **stored *= factor; }
 
 __global__ void store(char* base, long offset) { *reinterpret_cast<int*>(base + offset) = 1; }
 
+// Sets flags[1] as it starts, and waits for flags[0].
+__global__ void store_when_told(volatile int* flags, int* to) {
+    flags[1] = 1;
+    for (int i = 0; i < 20'000 && !flags[0]; i++) __nanosleep(1'000'000);
+    *to = 1;
+}
+
 // A barrier for a number of threads that is not a multiple of 32.
 __global__ void illegal(int threads) { asm volatile("bar.sync 1, %0;" ::"r"(threads)); }
 

@@ -119,6 +119,11 @@ char* reach(CUdeviceptr address, size_t bytes) {
     return inside ? range.backing + (address - start) : nullptr;
 }
 
+bool is_writable(CUdeviceptr address) {
+    auto range = range_around(address);
+    return range && range->writable;
+}
+
 bool is_on_device(CUdeviceptr address) {
     auto range = range_around(address);
     return range && range->origin != Origin::registered;
@@ -167,10 +172,12 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) { return remove_when_idle(address, Origin::allocated); }
 
-CUresult cuMemHostRegister(void* address, size_t bytes, unsigned) {
+CUresult cuMemHostRegister(void* address, size_t bytes, unsigned flags) {
     TRY(usable());
     TRY(refuse_unsafe_call());
-    return add({CUdeviceptr(address), bytes, Origin::registered, static_cast<char*>(address)});
+    Range range{CUdeviceptr(address), bytes, Origin::registered, static_cast<char*>(address)};
+    range.writable = !(flags & CU_MEMHOSTREGISTER_READ_ONLY);
+    return add(range);
 }
 
 CUresult cuMemHostUnregister(void* address) {
@@ -207,7 +214,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
     TRY(usable());
     if (bytes % GRANULE || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
         properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
-        properties->requestedHandleTypes != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        properties->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return CUDA_ERROR_INVALID_VALUE;
     int descriptor;
     TRY(create(&descriptor, bytes));
@@ -249,6 +256,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t, const CUmemAccessDesc* acce
     TRY(usable());
     std::lock_guard guard(lock);
     if (!ranges.count(address)) return CUDA_ERROR_INVALID_VALUE;
-    ranges[address].accessible = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    ranges[address].accessible = access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    ranges[address].writable = access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
     return CUDA_SUCCESS;
 }

@@ -16,6 +16,7 @@ struct Range {
     bool accessible = true;
     int descriptor = -1;  // kept for what cuMemAlloc made, so that other processes can open it
     unsigned long long id = 0;
+    bool writable = true;
 };
 
 std::optional<Range> range_around(CUdeviceptr address);

@@ -54,6 +54,8 @@ CUresult load_cubin(CUmodule module, const char* image) {
     bool newer_layout = file->e_ident[EI_ABIVERSION] >= 8;
     if ((file->e_flags >> 8 * newer_layout & 0xff) != 90) return CUDA_ERROR_NO_BINARY_FOR_GPU;
     auto* sections = reinterpret_cast<const Elf64_Shdr*>(image + file->e_shoff);
+    module->image.assign(image, std::max(file->e_shoff + file->e_shnum * sizeof *sections,
+                                         file->e_phoff + file->e_phnum * sizeof(Elf64_Phdr)));
     std::map<std::string, const Elf64_Shdr*> named;
     for (int i = 0; i < file->e_shnum; i++)
         named[image + sections[file->e_shstrndx].sh_offset + sections[i].sh_name] = &sections[i];

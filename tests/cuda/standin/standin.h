@@ -59,6 +59,7 @@ struct CUmod_st {
     std::map<std::string, CUfunc_st> functions;
     std::map<std::string, Variable> variables;
     std::set<std::string> services;  // "malloc" and "vprintf", if it calls them
+    std::string image;               // if it is a cubin
     std::shared_ptr<void> loaded = std::make_shared<char>();
 };
 
@@ -91,6 +92,7 @@ void fault(CUresult code);
 // memory.cpp
 // Where the stand-in keeps what the device sees at this range, or null if that is not all mapped.
 char* reach(CUdeviceptr address, size_t bytes);
+bool is_writable(CUdeviceptr address);
 bool is_on_device(CUdeviceptr address);
 // Unlike cuMemAlloc and cuMemFree, these are allowed during a capture.
 CUresult allocate_variable(Variable& variable);
@@ -107,6 +109,12 @@ std::unique_lock<std::recursive_mutex> quiesce();
 // capture.cpp
 // For what cuda.h calls potentially unsafe calls: fails if a capture forbids them to this thread.
 CUresult refuse_unsafe_call();
+
+// dumps.cpp
+// While it runs, and for good if it faults, the launch is among those that a dump shows.
+void run_visibly(const Launch& launch, void (*act)(const Launch&));
+void dump_core(CUresult code);  // if the environment asks for that, and then it aborts
+CUresult listen_for_dump_requests();
 
 // kernels.cpp
 // Throws the CUresult of a fault.

@@ -1,0 +1,170 @@
+"""Ends an engine, and finds out where its kernels were: from a trace, or from a core dump.
+
+Locating may fail at any step. That only leaves a reason in place of a line.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
+
+from .._backends import locating_module
+from .._backends.evidence import FailedAssert, Fault, Sighting, UnreadableError
+from .._backends.protocol import LoggedFaultsModule
+from .._compiler.sources import SourceLine
+from .._engine.dumps import Dump
+from .._engine.hosting import ChildEngine, EngineDiedError
+from .._errors import AsyncRTError
+from .._operations.launch import KernelWork
+from .._resources.runtime import Runtime
+
+ANSWER_SECONDS = 1  # for an engine to say where its kernels are, or to pass the question on
+# On an H200 a dump begins after 0.06 s and takes 0.01 s. With every multiprocessor full, it
+# begins after 0.9 s and takes 4.6 s.
+DUMP_START_SECONDS, DUMP_SECONDS = 2, 10
+_NO_LINE_TABLE = "the kernel's image has no line table; compile it with -lineinfo"
+
+
+class Finding(NamedTuple):
+    """A sighting, and the launches that it may be of."""
+
+    sighting: Sighting
+    launches: list[KernelWork]
+    lines: Sequence[SourceLine] = ()
+    expression: str | None = None  # of the vendor's own assert
+
+
+@dataclasses.dataclass
+class Evidence:
+    fault: Fault | None = None
+    findings: list[Finding] = dataclasses.field(default_factory=list)
+    problem: str | None = None  # why there may be no line
+    dump: Dump | None = None
+
+    @contextlib.contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except EngineDiedError:
+            self.problem = f"the engine did not say where it was within {ANSWER_SECONDS} s"
+        except (UnreadableError, AsyncRTError, OSError, MemoryError, ImportError) as error:
+            self.problem = str(error) or type(error).__name__
+
+
+async def before_killing(runtime: Runtime, engine: ChildEngine, hung: list[int]) -> Evidence:
+    """Gives a doomed engine the time to tell what it can. `hung` are the lanes that are overdue."""
+    evidence, loop = Evidence(), runtime.loop
+    dump = engine.dump if runtime.capabilities.dumps_core else None
+    has_ended = engine.ending or runtime.control.fault() or runtime.control.damaged
+    with evidence.noting_problems():
+        if hung and runtime.supervisor.locates and not (has_ended or (dump and dump.has_begun)):
+            ask = functools.partial(engine.request, "locate", hung, timeout=ANSWER_SECONDS)
+            if dump:
+                dump.was_requested = True
+                with contextlib.suppress(EngineDiedError):  # the dump can be quicker than the reply
+                    await loop.in_thread(ask)
+                if not await loop.in_thread(dump.wait_for_start, DUMP_START_SECONDS):
+                    raise UnreadableError(
+                        f"the driver began no core dump in {DUMP_START_SECONDS} s"
+                    )
+            else:
+                samples = await loop.in_thread(ask)
+                evidence.findings = [Finding(_sighting_of(each, None), []) for each in samples]
+        if dump and dump.has_begun:
+            # One that the user asked for has all of the GPU's memory, and is worth any wait.
+            limit = None if dump.kept_at and not dump.was_requested else DUMP_SECONDS
+            if not await loop.in_thread(dump.wait_for_end, limit):
+                raise UnreadableError(f"the driver's core dump took more than {DUMP_SECONDS} s")
+    return evidence
+
+
+def _sighting_of(record: Fault, code: int | None) -> Sighting:
+    return Sighting((), code, record.block, record.thread, record.lane, trace=record.trace)
+
+
+async def examine(
+    runtime: Runtime, engine: ChildEngine | None, evidence: Evidence, kernels: list[KernelWork]
+) -> None:
+    """Completes the evidence, once the engine's kernels have stopped. These were running."""
+    fault = evidence.fault = runtime.supervisor.fault()
+    dump = evidence.dump = engine.dump if engine else None
+    asserts: list[FailedAssert] = []
+    if engine and runtime.capabilities.dumps_core:
+        logged = cast(LoggedFaultsModule, runtime.faults)
+        asserts = logged.failed_asserts(fault.code, engine.last_words) if fault else []
+        if dump and (failure := logged.dump_failure(engine.last_words)):
+            evidence.problem = f"the driver's core dump failed: {failure}"
+    if fault and fault.trace and not runtime.control.damaged:
+        evidence.findings.append(Finding(_sighting_of(fault, fault.code), []))
+    has_dump = dump and dump.has_begun and not evidence.problem
+    if has_dump or asserts or evidence.findings:
+        with evidence.noting_problems():
+            await runtime.loop.in_thread(
+                _read, runtime, evidence, dump if has_dump else None, asserts, kernels
+            )
+    if not evidence.findings:
+        evidence.problem = evidence.problem or runtime.supervisor.why_not_located()
+
+
+def _read(
+    runtime: Runtime,
+    evidence: Evidence,
+    dump: Dump | None,
+    asserts: list[FailedAssert],
+    kernels: list[KernelWork],
+) -> None:
+    """Blocks."""
+    reader = locating_module(runtime.options.backend)
+    sightings, evidence.findings = [each.sighting for each in evidence.findings], []
+    with evidence.noting_problems():
+        if dump:
+            file = dump.open()
+            sightings = reader.read_dump(file.number)
+    codes = [each.code for each in sightings if each.code is not None]
+    if codes and not evidence.fault:  # a kernel trapped just as another was found to hang
+        evidence.fault = Fault(codes[0])
+    if asserts and evidence.fault and evidence.fault.code not in codes:
+        sightings.append(Sighting((), evidence.fault.code))
+    for sighting in sightings:
+        if launches := _launches_of(sighting, kernels):
+            finding = Finding(sighting, launches)
+            with evidence.noting_problems():
+                if sighting.trace:
+                    image, info = launches[0].function.module.image, launches[0].function.info
+                    frames = reader.read_trace(image.binary, info.symbol, sighting.trace)
+                    finding = Finding(sighting._replace(frames=frames), launches)
+                if asserts and evidence.fault and sighting.code == evidence.fault.code:
+                    finding = _with_assert(finding, asserts)
+                lines = launches[0].function.module.sources.lines(finding.sighting.frames)
+                finding = finding._replace(lines=lines)
+            if not finding.lines:
+                evidence.problem = evidence.problem or _NO_LINE_TABLE
+            evidence.findings.append(finding)
+
+
+def _with_assert(finding: Finding, asserts: list[FailedAssert]) -> Finding:
+    """The assert's own text has its line, even where the image has no table."""
+    frames = finding.sighting.frames
+    lines = {frame.line for frame in frames}
+    failed = next((each for each in asserts if each.frame.line in lines), asserts[0])
+    if failed.frame.line in lines:
+        frames = frames[[frame.line for frame in frames].index(failed.frame.line) :]
+    else:
+        frames = [failed.frame]
+    sighting = finding.sighting._replace(frames=frames, block=failed.block, thread=failed.thread)
+    return finding._replace(sighting=sighting, expression=failed.expression)
+
+
+def _launches_of(sighting: Sighting, kernels: list[KernelWork]) -> list[KernelWork]:
+    """Those that agree with all that it says."""
+    return [
+        work
+        for work in kernels
+        if work.lane and sighting.lane in (None, work.lane.index)
+        if sighting.module in (None, work.function.module.instance.handle)
+        if sighting.kernel in (None, work.function.info.symbol)
+        if work.was_launched_with(sighting.shape, sighting.arguments)
+    ]

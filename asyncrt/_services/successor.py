@@ -1,0 +1,96 @@
+"""An engine that runs nothing yet, and how it is given all that the device has."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._engine.memory import Mapping
+from .._engine.server import Instance
+from .._resources.allocation import GUARD_BYTE, GUARD_BYTES, Slab
+from .._resources.runtime import Runtime
+from .._resources.supervisor import Engine
+from .modules import Modules
+
+
+class Successor:
+    """It compares what its engine holds with what the device has, so no change can be missed."""
+
+    def __init__(self, runtime: Runtime, modules: Modules, engine: Engine) -> None:
+        self._runtime, self._modules, self.engine = runtime, modules, engine
+        self._opened = False
+        self._slabs: dict[Slab, tuple[Any, ...]] = {}  # with the request that lets each go
+        self._protected: set[Slab] = set()
+        self._instances: dict[int, Instance] = {}  # by the module's key
+
+    @property
+    def is_current(self) -> bool:
+        """It may still hold what the device has let go of."""
+        slabs, keys = self._wanted_slabs(alone=False), self._modules.loadings().keys()
+        held = self._slabs.keys() >= slabs and self._instances.keys() >= keys
+        return self._opened and held and self._protected >= {x for x in slabs if x.readonly}
+
+    def _wanted_slabs(self, alone: bool) -> set[Slab]:
+        """One with no backing cannot be shared with another engine, and is allocated anew."""
+        return {x for pool in self._runtime.pools for x in pool.slabs if x.backing or alone}
+
+    async def update(self, alone: bool = False) -> None:
+        """`alone` says that no other engine is running. On return, nothing is out of date."""
+        if not self._opened:
+            await self._runtime.supervisor.open(self.engine)
+            self._opened = True
+        while await self._update_memory(alone) | await self._update_modules():
+            pass
+
+    async def _ask(self, name: str, *args: object) -> Any:
+        return await self._runtime.supervisor.ask(self.engine, name, *args)
+
+    async def _update_memory(self, alone: bool) -> bool:
+        """Returns whether it asked for anything. A new slab may have an old one's addresses."""
+        wanted = self._wanted_slabs(alone)
+        gone, new = self._slabs.keys() - wanted, wanted - self._slabs.keys()
+        backings = {slab: slab.backing for slab in new}  # which a pool drops as it releases one
+        for slab in gone:
+            self._protected.discard(slab)
+            await self._ask(*self._slabs.pop(slab))
+        for slab, backing in backings.items():
+            if isinstance(backing, Mapping):
+                await self._ask("share", backing.extent)
+                self._slabs[slab] = "unshare", backing.extent
+            else:
+                await self._ask("adopt", slab.address, slab.size, backing)
+                self._slabs[slab] = "release", slab.address, slab.size
+        exposed = {slab for slab in self._slabs if slab.readonly} - self._protected
+        for slab in exposed:
+            await self._ask("protect", slab.address, slab.size, self._slabs[slab][0] == "unshare")
+            self._protected.add(slab)
+        return bool(gone or new or exposed)
+
+    async def _update_modules(self) -> bool:
+        """Likewise."""
+        wanted = self._modules.loadings()
+        gone = self._instances.keys() - wanted.keys()
+        new = {key: each for key, each in wanted.items() if key not in self._instances}
+        for key in gone:
+            del self._instances[key]
+            await self._ask("unload", key)
+        if new:
+            instances = await self._ask("load_all", list(new.values()))
+            self._instances.update(zip(new, instances, strict=True))
+        return bool(gone or new)
+
+    async def take_over(self) -> None:
+        """Makes it the device's engine, and starts it. Any earlier one must have stopped."""
+        runtime, supervisor = self._runtime, self._runtime.supervisor
+        await self.update(alone=True)
+        supervisor.engine = self.engine  # from here on, what is let go of is let go of by it
+        # Contents are written only now, since until now they could change.
+        patches = self._modules.move_to(self._instances)
+        # A kernel that faulted may have gone through a guard first. The next one is not to blame.
+        for pool in runtime.pools if runtime.options.checked else ():
+            guarded = (each for each in pool.allocations() if each.guarded)
+            patches += [(x, GUARD_BYTE, GUARD_BYTES) for each in guarded for x in each.guards()]
+        if patches:
+            await self._ask("paint", patches)
+        runtime.scheduler.check_open()
+        runtime.control.reset(supervisor.thread_per_lane)
+        await self._ask("start", runtime.options.cores)
