@@ -48,7 +48,7 @@ class Frame(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """Where one launch was. What is known of `lane` to `arguments` says which."""
+    """Where one launch was. What is known of `lane` to `order` says which."""
 
     frames: Sequence[Frame]  # the innermost first, with inlined calls; none without a line table
     code: int | None = None  # of its fault, if it had one
@@ -58,7 +58,7 @@ class Sighting(NamedTuple):
     module: int | None = None  # a handle from `Driver.load`
     kernel: str | None = None  # the symbol
     shape: tuple[int, ...] | None = None  # the grid, then the block
-    arguments: bytes | None = None
+    order: int | None = None  # greater for a launch that the driver was given later
     trace: tuple[int, ...] = ()  # of a `Fault`, for which `frames` have yet to be looked up
 
 

@@ -15,7 +15,7 @@ The hot path is in C: see `struct asyncrt_backend` in bindings/core/backend.h.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from .._errors import DeviceUnavailableError, HardwareFaultError, public
@@ -284,4 +284,4 @@ class LocatingModule(Protocol):
 
     def read_trace(self, binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]: ...
 
-    def read_dump(self, descriptor: int) -> list[Sighting]: ...
+    def read_dump(self, descriptor: int, modules: Collection[int]) -> list[Sighting]: ...

@@ -20,7 +20,7 @@ _BOOKKEEPING = re.compile(r"asyncrt(_|::)|__hip_cuid_|std::__ioinit$|guard varia
 _LIBRARY = re.compile(
     r"__|_Z|(cuda|std|cub|thrust|nv|cooperative_groups)::|(constinit|warpSize)$|.*[.$]"
     r"|.*::__(func|FUNCTION|PRETTY_FUNCTION)__$|(construction )?vtable for |VTT for |typeinfo "
-    r"|reference temporary "
+    r"|reference temporary |(assert(Message|File|Func)|printf(Format|Prefix))_\d+$"  # Triton's
 )
 
 

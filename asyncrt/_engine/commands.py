@@ -27,7 +27,7 @@ def launch(
     return _LAUNCH.pack(_lib.ASYNCRT_LAUNCH, size, *grid, *block, *settings) + padded
 
 
-def shape_of(launch: bytes | bytearray) -> tuple[int, ...]:
+def shape_of(launch: bytes) -> tuple[int, ...]:
     """The grid, then the block."""
     return _LAUNCH.unpack_from(launch)[2:8]
 

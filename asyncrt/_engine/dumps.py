@@ -42,7 +42,7 @@ class Dump:
     def wait_for_start(self, seconds: float) -> bool:
         return self._begun.wait(seconds) and self.has_begun
 
-    def wait_for_end(self, seconds: float | None) -> bool:
+    def wait_for_end(self, seconds: float) -> bool:
         return self._ended.wait(seconds)
 
     def open(self) -> Descriptor:

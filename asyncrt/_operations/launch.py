@@ -114,7 +114,9 @@ class KernelWork(StagedWork):
             return b""
         if (waits := self.approach()) is None:
             return None
-        command = self._launch_command()
+        command = bytearray(self.commands)
+        for offset, span in self.relocations if command else ():
+            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
         if guards := [guard for each in self.guarded for guard in each.guards()]:
             if not (scratch := self.stage(self.runtime, GUARD_BYTES * len(guards))):
                 return None
@@ -125,12 +127,6 @@ class KernelWork(StagedWork):
         if self.signals:
             self.runtime.signals.watch(self, self.signals)
         return waits + command
-
-    def _launch_command(self) -> bytearray:
-        command = bytearray(self.commands)
-        for offset, span in self.relocations if command else ():
-            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
-        return command
 
     def hear(self, message: Message) -> None:
         if self.transcript is None:
@@ -157,15 +153,10 @@ class KernelWork(StagedWork):
         if self.transcript and self.transcript.hostcalls:
             self.transcript.hostcalls.cancel()
 
-    def was_launched_with(self, shape: Sequence[int] | None, arguments: bytes | None) -> bool:
-        """Whether it agrees with a grid and a block, and with arguments, where those are known."""
-        if not (command := self._launch_command()):
-            return False
-        if shape is not None and tuple(shape) != commands.shape_of(command):
-            return False
-        own = command[commands.ARGUMENTS_OFFSET :]
-        places = (slice(each.offset, each.offset + each.size) for each in self.function.parameters)
-        return arguments is None or all(own[place] == arguments[place] for place in places)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid, then the block."""
+        return commands.shape_of(self.commands) if self.commands else ()
 
     @property
     def can_start_over(self) -> bool:

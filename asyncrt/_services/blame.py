@@ -132,12 +132,5 @@ def _suspects(
 
 
 def _where_stuck(work: KernelWork, evidence: Evidence) -> Finding | None:
-    """Of launches that cannot be told apart, only a line at which all of them were."""
-    findings = [each for each in evidence.findings if work in each.launches]
-    if not findings or len(findings) < len(findings[0].launches):
-        return None
-    if len(findings) == 1:
-        return findings[0]
-    if len({tuple(each.lines) for each in findings}) > 1:
-        return None
-    return findings[0]._replace(sighting=findings[0].sighting._replace(block=None, thread=None))
+    """Nothing, if what was seen may have been another launch."""
+    return next((each for each in evidence.findings if each.launches == [work]), None)

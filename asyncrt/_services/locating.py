@@ -8,6 +8,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import math
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
@@ -23,8 +25,9 @@ from .._resources.runtime import Runtime
 
 ANSWER_SECONDS = 1  # for an engine to say where its kernels are, or to pass the question on
 # On an H200 a dump begins after 0.06 s and takes 0.01 s. With every multiprocessor full, it
-# begins after 0.9 s and takes 4.6 s.
-DUMP_START_SECONDS, DUMP_SECONDS = 2, 10
+# begins after 0.9 s and takes 4 to 7 s.
+DUMP_START_SECONDS, DUMP_SECONDS = 2, 15
+_LOOK_SECONDS = 0.02
 _NO_LINE_TABLE = "the kernel's image has no line table; compile it with -lineinfo"
 
 
@@ -75,9 +78,13 @@ async def before_killing(runtime: Runtime, engine: ChildEngine, hung: list[int])
                 evidence.findings = [Finding(_sighting_of(each, None), []) for each in samples]
         if dump and dump.has_begun:
             # One that the user asked for has all of the GPU's memory, and is worth any wait.
-            limit = None if dump.kept_at and not dump.was_requested else DUMP_SECONDS
-            if not await loop.in_thread(dump.wait_for_end, limit):
-                raise UnreadableError(f"the driver's core dump took more than {DUMP_SECONDS} s")
+            limit = math.inf if dump.kept_at and not dump.was_requested else DUMP_SECONDS
+            deadline = time.monotonic() + limit
+            while not await loop.in_thread(dump.wait_for_end, _LOOK_SECONDS):
+                if runtime.control.fault():  # the only sign that the driver has given up
+                    raise UnreadableError("the driver could not write its core dump")
+                if time.monotonic() > deadline:
+                    raise UnreadableError(f"the driver's core dump took more than {limit} s")
     return evidence
 
 
@@ -101,6 +108,10 @@ async def examine(
         evidence.findings.append(Finding(_sighting_of(fault, fault.code), []))
     has_dump = dump and dump.has_begun and not evidence.problem
     if has_dump or asserts or evidence.findings:
+        kernels = sorted(
+            kernels,
+            key=lambda x: runtime.control.held_until(x.lane.index if x.lane else 0, x.sequence),
+        )
         with evidence.noting_problems():
             await runtime.loop.in_thread(
                 _read, runtime, evidence, dump if has_dump else None, asserts, kernels
@@ -116,20 +127,20 @@ def _read(
     asserts: list[FailedAssert],
     kernels: list[KernelWork],
 ) -> None:
-    """Blocks."""
+    """Blocks. The kernels are in the order in which the driver was given them."""
     reader = locating_module(runtime.options.backend)
     sightings, evidence.findings = [each.sighting for each in evidence.findings], []
     with evidence.noting_problems():
         if dump:
-            file = dump.open()
-            sightings = reader.read_dump(file.number)
+            file, modules = dump.open(), {x.function.module.instance.handle for x in kernels}
+            sightings = reader.read_dump(file.number, modules)
     codes = [each.code for each in sightings if each.code is not None]
     if codes and not evidence.fault:  # a kernel trapped just as another was found to hang
         evidence.fault = Fault(codes[0])
     if asserts and evidence.fault and evidence.fault.code not in codes:
         sightings.append(Sighting((), evidence.fault.code))
     for sighting in sightings:
-        if launches := _launches_of(sighting, kernels):
+        if launches := _launches_of(sighting, sightings, kernels):
             finding = Finding(sighting, launches)
             with evidence.noting_problems():
                 if sighting.trace:
@@ -158,13 +169,25 @@ def _with_assert(finding: Finding, asserts: list[FailedAssert]) -> Finding:
     return finding._replace(sighting=sighting, expression=failed.expression)
 
 
-def _launches_of(sighting: Sighting, kernels: list[KernelWork]) -> list[KernelWork]:
+def _launches_of(
+    sighting: Sighting, sightings: list[Sighting], kernels: list[KernelWork]
+) -> list[KernelWork]:
     """Those that agree with all that it says."""
-    return [
+    launches = [
         work
         for work in kernels
         if work.lane and sighting.lane in (None, work.lane.index)
         if sighting.module in (None, work.function.module.instance.handle)
         if sighting.kernel in (None, work.function.info.symbol)
-        if work.was_launched_with(sighting.shape, sighting.arguments)
+        if sighting.shape in (None, work.shape)
     ]
+    alike = sorted(
+        each.order
+        for each in sightings
+        if each.order is not None
+        if (each.module, each.kernel, each.shape)
+        == (sighting.module, sighting.kernel, sighting.shape)
+    )
+    if sighting.order is not None and len(alike) == len(launches):  # so all of them were seen
+        return [launches[alike.index(sighting.order)]]
+    return launches

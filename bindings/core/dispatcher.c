@@ -293,13 +293,14 @@ static uint64_t supervise(struct share *share, uint64_t now, uint64_t idle) {
     uint32_t *wanted = &engine->control->reports.check_wanted;
     if (engine->backend->launch_on && LOAD(*wanted) && SWAP(*wanted, 0) && !halted(engine))
         engine->backend->check(engine->backend->self, ASYNCRT_LANES);
-    for (uint32_t i = share->first, end = i + LOAD(*share->count); i < end && !halted(engine); i++) {
-        if (!unfinished_commands(engine, i)) continue;
+    for (uint32_t i = share->first, end = i + LOAD(*share->count); i < end; i++) {
+        /* Also while halted: that is how the program learns that a core dump has failed. */
+        if (LOAD(engine->claimed) || !unfinished_commands(engine, i)) continue;
         if (engine->backend->check && now - share->checked_at >= CHECK_INTERVAL) {
             engine->backend->check(engine->backend->self, i);
             share->checked_at = now;
         }
-        if (has_packet(engine, i)) {
+        if (has_packet(engine, i) && !halted(engine)) {
             patience = asyncrt_clamp(idle / 2, BRIEF_SPIN, CHECK_INTERVAL);
             awaits_turn |= has_room(engine, i) ||
                            LOAD(engine->throttle.lanes[i].capacity) < engine->backend->lane_capacity;

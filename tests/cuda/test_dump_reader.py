@@ -39,13 +39,15 @@ def read(data):
     with open(os.memfd_create("dump"), "wb") as file:
         file.write(data)
         file.flush()
-        return read_dump(file.fileno())
+        return read_dump(file.fileno(), range(1 << 64))
 
 
 def test_a_sound_dump_shows_each_launch(dump):
     found = {each.kernel: each for each in read(dump)}
     assert (found["hold"].code, found["store"].code) == (None, 700)
-    assert (found["store"].shape, found["store"].arguments[:16]) == ((1, 1, 1, 64, 1, 1), bytes(16))
+    assert (
+        found["store"].shape == (1, 1, 1, 64, 1, 1) and found["store"].order > found["hold"].order
+    )
     assert [frame.symbol for frame in found["store"].frames] == ["store"]
 
 

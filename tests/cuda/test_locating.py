@@ -1,6 +1,7 @@
 """What is found in the driver's core dumps, and what a fault is like when they are of no use."""
 
 import os
+import resource
 import stat
 import tempfile
 import time
@@ -10,6 +11,7 @@ import pytest
 
 import asyncrt
 from asyncrt._services import locating
+from stress import processes
 
 from ..isolation.helpers import until
 from .standin import KERNELS
@@ -31,11 +33,10 @@ def line_of(text):
     return next(number for number, line in lines if text in line)
 
 
-async def start_store(device, module, to, block, flags=None, **options):
+async def start_store(device, module, to, block, **options):
     """On a queue of its own. Returns the launch, and the flags whose first lets it go on."""
-    flags = flags or await device.zeros(2, "i4", memory="host")
+    flags = await device.zeros(2, "i4", memory="host")
     queue, kernel = device.create_queue(), module["store_when_told"]
-    flags.numpy()[1] = 0
     launch = queue.launch(kernel, flags, to, grid=1, block=block, **options)
     await until(lambda: flags.numpy()[1])
     return launch, flags
@@ -57,9 +58,10 @@ async def test_the_culprit_and_its_line_are_named(driver):
 async def test_launches_of_one_kernel_are_told_apart_only_by_evidence(driver):
     async with asyncrt.open_device("cuda", isolated=True) as device:
         module, x = await device.compile(KERNELS), await device.zeros(1, "i4")
-        for block in 64, 1:  # with one thread the warp is gone, and its arguments with it
-            innocent, _ = await start_store(device, module, x, block)
-            culprit, flags = await start_store(device, module, None, block)
+        # With one thread the warp is gone, and nothing says whose it was.
+        for block, targets in (64, (x, None)), (64, (None, x)), (1, (x, None)):
+            started = {to: await start_store(device, module, to, block) for to in targets}
+            (innocent, _), (culprit, flags) = started[x], started[None]
             flags.numpy()[0] = 1
             fault, other = await error_of(culprit), await error_of(innocent)
             assert (type(fault), fault.line) == (asyncrt.MemoryFaultError, line_of("*to = 1"))
@@ -105,7 +107,7 @@ async def assert_unlocated(device, module, reason, hangs=False):
         error = await error_of(device.queue.launch(module["endless"], timeout=0.05, **ONE))
     else:
         error = await error_of(device.queue.launch(module["store"], None, 0, **ONE))
-    assert time.monotonic() - start < 15  # which is before the kernel or a late dump would end
+    assert time.monotonic() - start < 10  # which is before the kernel or a late dump would end
     assert type(error) is (asyncrt.KernelTimeoutError if hangs else asyncrt.MemoryFaultError)
     assert (error.file, error.line, error.function) == (None, None, None)
     (note,) = error.__notes__
@@ -121,7 +123,7 @@ async def test_a_dump_that_is_of_no_use_leaves_a_note(driver):
         ("cut", "cut short", "cut short"),
         ("version", "unknown version, 1.99", None),
         ("late", "took more than 0.3 s", None),
-        ("fails", "No space left on device", None),
+        ("fails", "Permission denied", None),
         ("never", "wrote no core dump", "began no core dump in 0.3 s"),
         ("refused", "when the driver is asked to dump core", None),
     ]:
@@ -130,6 +132,20 @@ async def test_a_dump_that_is_of_no_use_leaves_a_note(driver):
             await assert_unlocated(device, module := await device.compile(KERNELS), reason)
             if reason_of_a_hang:
                 await assert_unlocated(device, module, reason_of_a_hang, hangs=True)
+
+
+async def test_a_dump_with_no_room_is_no_success(driver):
+    """The driver then goes on, and must still hold the counter back."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        module = await device.compile(KERNELS)
+        for name, args in ("store", (None, 0)), ("trap", ()), ("illegal", (33,)):
+            await device.zeros(1, "i4")
+            (engine,) = processes.engines()
+            resource.prlimit(engine, resource.RLIMIT_FSIZE, (4096, limits[1]))
+            fault = await error_of(device.queue.launch(module[name], *args, grid=1, block=64))
+            assert isinstance(fault, asyncrt.HardwareFaultError) and fault.line is None
+            assert "could not write" in fault.__notes__[0], fault.__notes__
 
 
 async def test_an_image_with_no_line_table_still_names_the_culprit(driver):

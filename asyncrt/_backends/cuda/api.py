@@ -6,6 +6,7 @@ import contextlib
 import errno
 import functools
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -95,6 +96,7 @@ class Context:
         check("cuCtxGetId", self.api.cuCtxGetId(self.native.context, identity))
         self.id: int = identity[0]
         self.has_engine = bool(host)
+        self._thread = threading.local()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -104,10 +106,12 @@ class Context:
         """
         check("cuCtxPushCurrent", self.api.cuCtxPushCurrent_v2(self.native.context))
         mode = ffi.new("int *", lib.ASYNCRT_CU_STREAM_CAPTURE_MODE_RELAXED)
+        held_it, self._thread.holds_it = getattr(self._thread, "holds_it", False), True
         try:
             self.api.cuThreadExchangeStreamCaptureMode(mode)
             yield
         finally:
+            self._thread.holds_it = held_it
             self.api.cuThreadExchangeStreamCaptureMode(mode)
             self.api.cuCtxPopCurrent_v2(ffi.new("void **"))
 
@@ -128,8 +132,11 @@ class Context:
             _core.asyncrt_pause_end(pause)
 
     def attempt(self, name: str, *args: object) -> int:
-        with self.current():
+        if getattr(self._thread, "holds_it", False):
             code: int = getattr(self.api, name)(*args)
+        else:
+            with self.current():
+                code = getattr(self.api, name)(*args)
         if self.has_engine:
             lib.asyncrt_cuda_note(self.native, code)
         return code

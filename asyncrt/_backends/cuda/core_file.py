@@ -23,16 +23,15 @@ _IDENTITY = b"\x7fELF\x02\x01\x01", 0x33, 4, 190  # for CUDA's ABI, a core file,
 _VERSIONS = 7, 8  # of that ABI
 _SECTION = np.dtype(
     {
-        "names": ["kind", "address", "offset", "size", "link", "info", "row_size"],
-        "formats": ["<u4", "<u8", "<u8", "<u8", "<u4", "<u4", "<u8"],
-        "offsets": [4, 16, 24, 32, 40, 44, 56],
+        "names": ["kind", "offset", "size", "link", "info", "row_size"],
+        "formats": ["<u4", "<u8", "<u8", "<u4", "<u4", "<u8"],
+        "offsets": [4, 24, 32, 40, 44, 56],
         "itemsize": 64,
     }
 )
 
 
 class Kind(enum.IntEnum):
-    MEMORY = 0x80000002
     IMAGE = 0x80000007  # a cubin, with the addresses at which it was loaded
     CALLS = 0x80000008
     MULTIPROCESSORS = 0x8000000B
@@ -41,28 +40,24 @@ class Kind(enum.IntEnum):
     WARPS = 0x8000000E
     THREADS = 0x8000000F
     MODULES = 0x80000010
-    CONSTANT_BANKS = 0x80000015
 
 
 # The leading fields of each table's rows. Newer drivers only add to the end.
 _ROWS = {
     Kind.CALLS: struct.Struct("<8xQ"),  # the return address
     Kind.MULTIPROCESSORS: struct.Struct("<8xIIQ"),  # the exception, whether it has a PC, that PC
-    # Its id, entry point, module and the offset of its arguments; the grid and the block.
-    Kind.GRIDS: struct.Struct("<Q16xQQ8xQ16x6I"),
+    Kind.GRIDS: struct.Struct("<Q16xQQ32x6I"),  # its id, entry point and module; grid and block
     Kind.BLOCKS: struct.Struct("<Q3I"),  # its grid's id, and its index
     # The fault's PC; masks of valid and active lanes; whether it trapped, and whether it has a PC.
     Kind.WARPS: struct.Struct("<Q4x4I"),
-    Kind.THREADS: struct.Struct("<Q8x5I"),  # its PC, its lane, its index and its exception
+    Kind.THREADS: struct.Struct("<Q8x5I12xI"),  # its PC, lane, index, exception and state
     Kind.MODULES: struct.Struct("<Q"),  # the handle
-    Kind.CONSTANT_BANKS: struct.Struct("<QII"),  # the address, the size and the number
 }
 
 
 class Section(NamedTuple):
     number: int
     kind: int
-    address: int
     offset: int
     size: int
     link: int
@@ -124,9 +119,3 @@ class CoreFile:
         if above.number not in self._rows_above:
             self._rows_above[above.number] = self.rows(above)
         return self._rows_above[above.number][table.info]
-
-    def memory(self, address: int, size: int) -> bytes | None:
-        for section in self.find(Kind.MEMORY):
-            if 0 <= (start := address - section.address) <= section.size - size:
-                return self._read(section.offset + start, size)
-        return None

@@ -158,7 +158,8 @@ class Driver:
     def load(
         self, binary: bytes, kernels: list[str], variables: list[str], channel: int | None
     ) -> LoadedModule:
-        return self._modules.load(binary, kernels, variables, channel)
+        with self._context.current():  # once for its dozens of calls
+            return self._modules.load(binary, kernels, variables, channel)
 
     def unload(self, handle: int) -> None:
         self._modules.unload(handle)

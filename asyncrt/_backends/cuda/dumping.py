@@ -9,10 +9,12 @@ import time
 from ..._errors import DriverError
 from ..protocol import Settings
 
-# Constant banks stay, since a launch's arguments tell it from others of the same kernel. Never
-# `skip_abort`: the counter would move past the faulting kernel, which would pass for a success.
+# Never `skip_abort`: the counter would move past the faulting kernel, a false success.
+# Constant banks would show a launch's arguments. But driver 580 gives up on a dump that has those
+# and no other memory, if a running kernel uses a variable of its module.
 _WITHOUT_MEMORY = (
-    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory"
+    "skip_nonrelocated_elf_images,skip_global_memory,skip_shared_memory,skip_local_memory,"
+    "skip_constbank_memory"
 )
 _CONNECT_SECONDS = 0.5
 

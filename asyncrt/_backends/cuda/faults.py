@@ -34,7 +34,8 @@ _FAULTS: dict[int, tuple[type[HardwareFaultError], str]] = {
     lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED: (TrapError, "trapped"),
     lib.ASYNCRT_CUDA_ERROR_ASSERT: (TrapError, "failed CUDA's own assert"),
 }
-TRAP: int = lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED
+_TRAP: int = lib.ASYNCRT_CUDA_ERROR_LAUNCH_FAILED
+ASSERT: int = lib.ASYNCRT_CUDA_ERROR_ASSERT
 # The codes that the driver would have returned for the exceptions of a core dump, which are those
 # of `CUDBGException_t` in the toolkit's cudadebugger.h.
 _EXCEPTIONS = {
@@ -46,10 +47,10 @@ _EXCEPTIONS = {
     lib.ASYNCRT_CUDA_ERROR_INVALID_PC: (8,),
     lib.ASYNCRT_CUDA_ERROR_ASSERT: (12,),
 }
-_PROGRESS = re.compile(r"(?:\[[\d:.]+\] )coredump: (.*)|coredump: (.*)")
+_PROGRESS = re.compile(r"(?:^|\[[\d:.]+\] )coredump: (.*)")
 _EXCEPTION = re.compile(r"Detected an exception of type CUDBG_EXCEPTION_\w+ \((\d+)\)")
 _INDEX = r"\[(\d+),(\d+),(\d+)\]"
-_ASSERT = re.compile(
+_FAILED_ASSERT = re.compile(
     rf"(.+?):(\d{{1,9}}): (.*?): block: {_INDEX}, thread: {_INDEX} Assertion `(.*)` failed\."
 )
 
@@ -63,7 +64,7 @@ def explain_code(code: int) -> str:
 
 
 def code_of_exception(exception: int) -> int:
-    return next((code for code, kinds in _EXCEPTIONS.items() if exception in kinds), TRAP)
+    return next((code for code, kinds in _EXCEPTIONS.items() if exception in kinds), _TRAP)
 
 
 def stops_every_kernel(fault: Fault) -> bool:
@@ -73,8 +74,7 @@ def stops_every_kernel(fault: Fault) -> bool:
 
 def _progress(line: str) -> str | None:
     """With its time it may follow a kernel's unfinished line of output."""
-    found = _PROGRESS.search(line)
-    return found[1] or (None if found.start() else found[2]) if found else None
+    return found[1] if (found := _PROGRESS.search(line)) else None
 
 
 def dump_stage(line: str) -> DumpStage | None:
@@ -95,14 +95,14 @@ def fault_in_log(lines: Sequence[str], requested: bool) -> Fault | None:
     found = filter(None, map(_EXCEPTION.match, filter(None, map(_progress, lines))))
     if exception := next(found, None):
         return Fault(code_of_exception(int(exception[1])))
-    return None if requested else Fault(TRAP)
+    return None if requested else Fault(_TRAP)
 
 
 def failed_asserts(code: int, lines: Sequence[str]) -> list[FailedAssert]:
     asserts = []
-    for found in filter(None, map(_ASSERT.fullmatch, lines)):
+    for found in filter(None, map(_FAILED_ASSERT.fullmatch, lines)):
         file, line, function, *place, expression = found.groups()
         x, y, z, u, v, w = map(int, place)
         frame = Frame(file, int(line), None if function == "unknown" else function)  # Triton's
         asserts.append(FailedAssert(expression, frame, (x, y, z), (u, v, w)))
-    return asserts if code == lib.ASYNCRT_CUDA_ERROR_ASSERT else []
+    return asserts if code == ASSERT else []

@@ -13,18 +13,19 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..._compiler.elf import Elf, Symbol
 from ..._errors import CompileError
 from ..evidence import Frame, Sighting, Triple, UnreadableError
 from .core_file import CoreFile, Kind, Section
-from .faults import TRAP, code_of_exception
+from .faults import ASSERT, code_of_exception
 from .line_table import frames_at
 
 _MAX_CALLS = 16
-_MAX_WARPS_TRIED = 32  # of a launch that hangs, for one that is not waiting at a barrier
+_MAX_WARPS_TRIED = 32  # of a launch that hangs, for a thread that is not waiting for others
+_UNBLOCKED = range(1, 6)  # the states of a thread that is not waiting for the rest of its warp
 _INSTRUCTION_BYTES, _BARRIER_OPCODE = 16, 0xB1D
 _DAMAGE = ValueError, LookupError, ArithmeticError, struct.error, CompileError
 
@@ -33,150 +34,143 @@ class _Warp(NamedTuple):
     table: Section
     row: int
     block: Triple
+    exception: int  # of its multiprocessor, so perhaps another warp's
     error_at: int | None
-    valid: int  # masks of lanes
-    active: int
+    active: int  # a mask of lanes
     trapped: bool
 
 
-def read_dump(descriptor: int) -> list[Sighting]:
-    """One for each launch that was running, and for each kernel whose faulting warps have gone."""
+class _Thread(NamedTuple):
+    table: Section
+    row: int
+    address: int
+    place: Triple
+    exception: int
+    is_active: bool
+    is_blocked: bool
+
+
+def read_dump(descriptor: int, modules: Collection[int]) -> list[Sighting]:
+    """One for each launch that was running, and for each kernel whose faulting warps have gone.
+
+    Only the code of these modules is looked at.
+    """
     try:
-        return list(_Dump(CoreFile(descriptor)).sightings())
+        return list(_Dump(CoreFile(descriptor), modules).sightings())
     except _DAMAGE as error:
         raise UnreadableError(f"the driver's core dump is damaged ({error})") from None
 
 
 class _Dump:
-    def __init__(self, file: CoreFile) -> None:
+    def __init__(self, file: CoreFile, modules: Collection[int]) -> None:
         self._file = file
-        self._image = functools.cache(lambda section: Elf(file.content(section)))
         self._exceptions = [
             (exception, address if has_address else None)
             for table in file.find(Kind.MULTIPROCESSORS)
             for exception, has_address, address in file.rows(table)
         ]
-        # Users' modules come last, and a launch is likely to be of one.
-        self._images = list(file.find(Kind.IMAGE))[::-1]
+        handles = ((file.row_above(x, Kind.MODULES)[0], x) for x in file.find(Kind.IMAGE))
+        self._images = [(each, Elf(file.content(x))) for each, x in handles if each in modules]
+        self._function_at = functools.cache(self._find_function)
 
     def sightings(self) -> Iterator[Sighting]:
-        warps, explained = self._warps(), set[tuple[int | None, str | None]]()
+        warps, explained = self._warps(), set[tuple[int, str | None]]()
         for table in self._file.find(Kind.GRIDS):
-            for row, (grid, entry, module, arguments_at, *shape) in enumerate(
-                self._file.rows(table)
-            ):
-                if grid not in warps:
-                    continue
-                found = self._function_at(entry, module)
-                sighting = self._sight(warps[grid], module)._replace(
-                    module=module,
-                    kernel=found and found[2].name,
-                    shape=tuple(shape),
-                    arguments=self._arguments(table, row, arguments_at),
-                )
-                if sighting.code is not None:
-                    explained |= {(module, sighting.kernel), (module, None)}
-                yield sighting
+            for grid, entry, module, *shape in self._file.rows(table):
+                if grid in warps:
+                    kernel = found[2].name if (found := self._function_at(entry)) else None
+                    sighting = self._sight(warps[grid])
+                    if sighting.code is not None:
+                        explained |= {(module, kernel), (module, None)}
+                    yield sighting._replace(
+                        module=module, kernel=kernel, shape=tuple(shape), order=grid
+                    )
         for exception, address in dict.fromkeys(self._exceptions):
             if exception and address and (found := self._function_at(address)):
                 module, image, symbol = found
-                kernel = symbol.section.name.removeprefix(".text.")
-                name = kernel if f".nv.constant0.{kernel}" in image.sections else None
-                if (module, name) not in explained:
-                    explained.add((module, name))
-                    frames, code = self._frames([address], module), code_of_exception(exception)
-                    yield Sighting(frames, code, module=module, kernel=name)
+                name = symbol.section.name.removeprefix(".text.")
+                kernel = name if f".nv.constant0.{name}" in image.sections else None
+                if (module, kernel) not in explained:
+                    explained.add((module, kernel))
+                    frames, code = self._frames([address]), code_of_exception(exception)
+                    yield Sighting(frames, code, module=module, kernel=kernel)
 
-    def _warps(self) -> dict[int, list[tuple[_Warp, int]]]:
-        """By the id of their grid. With each comes its multiprocessor's exception."""
-        file, found = self._file, dict[int, list[tuple[_Warp, int]]]()
+    def _warps(self) -> dict[int, list[_Warp]]:
+        """By the id of their grid."""
+        file, found = self._file, dict[int, list[_Warp]]()
         for table in file.find(Kind.WARPS):
             grid, x, y, z = file.row_above(table, Kind.BLOCKS)
             exception, _ = self._exceptions[file.section(table.link).info]
-            for row, (address, valid, active, trapped, has_address) in enumerate(file.rows(table)):
+            for row, (address, _, active, trapped, has_address) in enumerate(file.rows(table)):
                 error_at = address if has_address else None
-                warp = _Warp(table, row, (x, y, z), error_at, valid, active, bool(trapped))
-                found.setdefault(grid, []).append((warp, exception))
+                warp = _Warp(table, row, (x, y, z), exception, error_at, active, bool(trapped))
+                found.setdefault(grid, []).append(warp)
         return found
 
-    def _sight(self, warps: list[tuple[_Warp, int]], module: int) -> Sighting:
-        warps.sort(key=lambda each: (each[0].block[::-1], each[0].row))
-        for warp, exception in warps:
-            if warp.error_at is not None or warp.trapped:
-                return self._sight_warp(warp, exception, module)
-        for warp, exception in warps:
-            # An assert, which only its multiprocessor and its thread show.
-            if exception and not self._has_address(warp) and self._first_thread(warp)[-1]:
-                return self._sight_warp(warp, exception, module)
-        tried = (warp for warp, _ in warps[:_MAX_WARPS_TRIED])
-        busy = (warp for warp in tried if not self._is_at_barrier(warp, module))
-        return self._sight_warp(next(busy, warps[0][0]), 0, module)
-
-    def _has_address(self, warp: _Warp) -> bool:
-        return self._exceptions[self._file.section(warp.table.link).info][1] is not None
-
-    def _first_thread(self, warp: _Warp) -> tuple[Section, int, int, Triple, int]:
-        """Of the active ones: its table, its row, its PC, its index and its exception."""
+    def _threads(self, warp: _Warp) -> list[_Thread]:
+        """Those that have not exited, the active ones first."""
         if not (table := self._file.below(warp.table, warp.row, Kind.THREADS)):
             raise ValueError("a warp has no threads")
-        rows = self._file.rows(table)
-        row = next((n for n, each in enumerate(rows) if warp.active >> each[1] % 32 & 1), 0)
-        address, _, x, y, z, exception = rows[row]
-        return table, row, address, (x, y, z), exception
+        threads = []
+        for row, (address, lane, x, y, z, exception, state) in enumerate(self._file.rows(table)):
+            states = bool(warp.active >> lane % 32 & 1), state not in _UNBLOCKED
+            threads.append(_Thread(table, row, address, (x, y, z), exception, *states))
+        return sorted(threads, key=lambda each: not each.is_active)
 
-    def _sight_warp(self, warp: _Warp, exception: int, module: int) -> Sighting:
-        table, row, address, thread, own_exception = self._first_thread(warp)
-        exception = own_exception or exception
-        if warp.error_at is not None:
-            address, code = warp.error_at, code_of_exception(exception)
-        elif warp.trapped or exception:
-            address, code = address - 1, code_of_exception(exception) if own_exception else TRAP
-        else:
-            code = None
-        calls = self._file.rows(self._file.below(table, row, Kind.CALLS))[:_MAX_CALLS]
-        frames = self._frames([address, *(each - 1 for (each,) in calls)], module)
-        # A bad address is the whole warp's exception, whichever of its threads had it.
-        is_known = warp.error_at is None or warp.valid.bit_count() == 1
-        return Sighting(frames, code, warp.block, thread if is_known else None)
+    def _sight(self, warps: list[_Warp]) -> Sighting:
+        """Of one launch: its first fault, or else a thread that the others may be waiting for."""
+        warps.sort(key=lambda each: (each.block[::-1], each.row))
+        for warp in warps:
+            if warp.error_at is not None:
+                first, *others = self._threads(warp)
+                code = code_of_exception(first.exception or warp.exception)
+                # A bad address is the whole warp's exception, whichever of its threads had it.
+                sighting = self._sight_thread(warp, first, warp.error_at, code)
+                return sighting._replace(thread=None) if others else sighting
+            if warp.trapped or code_of_exception(warp.exception) == ASSERT:
+                first = self._threads(warp)[0]
+                if warp.trapped or first.exception:
+                    code = code_of_exception(first.exception)
+                    return self._sight_thread(warp, first, first.address - 1, code)
+        threads = [
+            (warp, each) for warp in warps[:_MAX_WARPS_TRIED] for each in self._threads(warp)
+        ]
+        busy = (x for x in threads if not (x[1].is_blocked or self._is_at_barrier(x[1].address)))
+        warp, thread = next(busy, threads[0])
+        return self._sight_thread(warp, thread, thread.address, None)
 
-    def _is_at_barrier(self, warp: _Warp, module: int) -> bool:
-        address = self._first_thread(warp)[2]
-        if not (found := self._function_at(address, module)):
+    def _sight_thread(
+        self, warp: _Warp, thread: _Thread, address: int, code: int | None
+    ) -> Sighting:
+        calls = self._file.rows(self._file.below(thread.table, thread.row, Kind.CALLS))
+        frames = self._frames([address, *(each - 1 for (each,) in calls[:_MAX_CALLS])])
+        return Sighting(frames, code, warp.block, thread.place)
+
+    def _is_at_barrier(self, address: int) -> bool:
+        if not (found := self._function_at(address)):
             return False
         code = found[2].section
         places = (address - code.address - back for back in (0, _INSTRUCTION_BYTES))
         opcodes = (int.from_bytes(code.data[at : at + 2], "little") & 0xFFF for at in places)
         return _BARRIER_OPCODE in opcodes
 
-    def _function_at(
-        self, address: int, module: int | None = None
-    ) -> tuple[int, Elf, Symbol] | None:
+    def _find_function(self, address: int) -> tuple[int, Elf, Symbol] | None:
         """With its module. A function that was not inlined lies within each kernel's own code."""
-        for section in self._images:
-            (handle,) = self._file.row_above(section, Kind.MODULES)
-            if module in (None, handle):
-                image = self._image(section)
-                functions = [
-                    each
-                    for each in image.symbols.values()
-                    if each.kind == "STT_FUNC" and each.section.address
-                    if 0 <= address - each.value < each.size
-                ]
-                if functions:
-                    return handle, image, min(functions, key=lambda each: each.size)
+        for module, image in self._images:
+            functions = [
+                each
+                for each in image.symbols.values()
+                if each.kind == "STT_FUNC" and each.section.address
+                if 0 <= address - each.value < each.size
+            ]
+            if functions:
+                return module, image, min(functions, key=lambda each: each.size)
         return None
 
-    def _frames(self, addresses: list[int], module: int) -> list[Frame]:
+    def _frames(self, addresses: list[int]) -> list[Frame]:
         frames: list[Frame] = []
         for address in addresses:
-            if found := self._function_at(address, module):
+            if found := self._function_at(address):
                 _, image, symbol = found
                 frames += frames_at(image, address, symbol.name.rpartition("$")[2])
         return frames
-
-    def _arguments(self, grids: Section, row: int, offset: int) -> bytes | None:
-        banks = self._file.rows(self._file.below(grids, row, Kind.CONSTANT_BANKS))
-        for address, size, number in banks:
-            if number == 0 and size >= offset:
-                return self._file.memory(address + offset, size - offset)
-        return None

@@ -68,7 +68,8 @@ class Modules:
             values = dict(initial_values or {})
             if channel is not None:
                 values[addresses[-1]] = channel.to_bytes(8, "little")
-            self.write(values)
+            if values:
+                self.write(values)
             first_launch.start_services(context, binary, self._stream)
             first_launch.reserve_stack(context, self._device, self._info.memory_bytes, found)
             on_failure.pop_all()

@@ -18,7 +18,7 @@ std::atomic<bool> initialised;
 
 std::mutex fault_lock;
 std::atomic<CUresult> fault_code;
-steady_clock::time_point fault_shows_at;
+std::atomic<steady_clock::time_point> fault_shows_at = steady_clock::time_point::max();
 
 struct Description {
     const char *name, *text;
@@ -54,8 +54,8 @@ const auto& descriptions = *new std::map<CUresult, Description>{
 };
 
 CUresult shown_fault() {
-    CUresult code = fault_code;  // which is set after the time is
-    return code && steady_clock::now() >= fault_shows_at ? code : CUDA_SUCCESS;
+    CUresult code = fault_code;
+    return code && steady_clock::now() >= fault_shows_at.load() ? code : CUDA_SUCCESS;
 }
 
 CUresult known_device(CUdevice device) {
@@ -70,9 +70,9 @@ bool has_faulted() { return fault_code; }
 void fault(CUresult code) {
     std::lock_guard guard(fault_lock);
     if (fault_code) return;
-    fault_shows_at = steady_clock::now() + (code == CUDA_ERROR_ILLEGAL_ADDRESS ? 24ms : 320ms);
     fault_code = code;
     dump_core(code);
+    fault_shows_at = steady_clock::now() + (code == CUDA_ERROR_ILLEGAL_ADDRESS ? 24ms : 320ms);
 }
 
 CUresult usable() {

@@ -20,7 +20,6 @@
 namespace {
 
 enum : uint32_t {
-    MEMORY = SHT_LOUSER + 2,
     IMAGE = SHT_LOUSER + 7,
     MULTIPROCESSORS = SHT_LOUSER + 11,
     GRIDS,
@@ -28,9 +27,7 @@ enum : uint32_t {
     WARPS,
     THREADS,
     MODULES,
-    CONSTANT_BANKS = SHT_LOUSER + 21,
 };
-constexpr uint64_t ARGUMENTS_AT = 0x210;
 
 struct Running {
     Launch launch;
@@ -54,8 +51,8 @@ struct File {
     std::vector<Elf64_Shdr> sections{1};
 
     uint32_t add(uint32_t kind, const std::string& content, size_t row_size = 0, uint32_t link = 0,
-                 uint32_t info = 0, uint64_t address = 0) {
-        sections.push_back({0, kind, 0, address, data.size(), content.size(), link, info, 1, row_size});
+                 uint32_t info = 0) {
+        sections.push_back({0, kind, 0, 0, data.size(), content.size(), link, info, 1, row_size});
         data += content;
         return sections.size() - 1;
     }
@@ -109,7 +106,7 @@ uint32_t exception_of(CUresult code) {
 
 // Each launch has a multiprocessor, a block, a warp and a thread to itself.
 std::string make_dump() {
-    constexpr unsigned STORE = 0x986, TRAP = 0x95c;
+    constexpr unsigned STORE = 0x986, TRAP = 0x95c, READY = 1;
     constexpr uint64_t none = 0;
     File file;
     std::string modules, grids, multiprocessors;
@@ -120,25 +117,21 @@ std::string make_dump() {
     for (auto& [launch, fault] : running) {
         uint32_t exception = exception_of(fault), trapped = fault == CUDA_ERROR_LAUNCH_FAILED;
         uint32_t has_address = exception && fault != CUDA_ERROR_ASSERT;
-        uint64_t module = uint64_t(launch.function->module), id = place + 1, base = id << 40;
-        std::string image = launch.function->module->image, bank(ARGUMENTS_AT + 4096, '\0');
+        uint64_t module = uint64_t(launch.function->module), id = launch.grid_id, base = uint64_t(place + 1) << 40;
+        std::string image = launch.function->module->image;
         auto [entry, at] = relocate(image, launch.function->name, base, trapped ? TRAP : STORE);
-        for (auto& [position, parameter] : launch.function->parameters)
-            launch.arguments[position].copy(&bank[ARGUMENTS_AT + parameter.offset], parameter.bytes);
         const unsigned *grid = launch.grid, *block = launch.block;
         modules += row(8, module);
-        grids += row(136, id, none, none, entry, module, none, ARGUMENTS_AT, none, none, grid[0], grid[1],
+        grids += row(136, id, none, none, entry, module, none, none, none, none, grid[0], grid[1],
                      grid[2], block[0], block[1], block[2]);
         multiprocessors += row(48, none, exception, has_address, has_address ? at : 0);
         if (!image.empty()) file.add(IMAGE, image, 0, MODULE_TABLE, place);
-        file.add(MEMORY, bank, 0, 0, 0, ~base);
-        file.add(CONSTANT_BANKS, row(16, ~base, uint32_t(bank.size())), 16, GRID_TABLE, place);
         if (fault != CUDA_ERROR_ILLEGAL_ADDRESS || launch.threads > 1) {
             uint32_t lanes = launch.threads > 1 ? ~0u : 1;
             uint32_t blocks = file.add(BLOCKS, row(56, id), 56, SM_TABLE, place);
             auto warp = row(64, has_address ? at : 0, 0, lanes, lanes, trapped, has_address);
             uint32_t warps = file.add(WARPS, warp, 64, blocks);
-            file.add(THREADS, row(56, fault ? at + 16 : at, none, 0, 0, 0, 0, exception), 56, warps);
+            file.add(THREADS, row(56, fault ? at + 16 : at, none, 0, 0, 0, 0, exception, 0, 0, 0, READY), 56, warps);
         }
         place++;
     }
@@ -176,8 +169,8 @@ void dump_core(CUresult code) {
     if (uint32_t exception = exception_of(code))
         say("Detected an exception of type CUDBG_EXCEPTION_SOME (" + std::to_string(exception) + ")");
     if (goes_wrong("late")) sleep(30);
-    if (goes_wrong("fails")) return say("ERROR: Failed to write (No space left on device)");
-    std::ofstream(setting("CUDA_COREDUMP_FILE")) << make_dump();
+    if (goes_wrong("fails")) return say("ERROR: Failed to open file (Permission denied)");
+    if (!(std::ofstream(setting("CUDA_COREDUMP_FILE")) << make_dump() << std::flush)) return;
     say("All done (took 00s)");
     std::abort();
 }

@@ -70,6 +70,7 @@ struct Launch {
     uint64_t threads;
     unsigned shared_bytes;
     std::vector<std::string> arguments;
+    uint64_t grid_id = 0;  // which counts launches
 
     template <class T> T argument(size_t position) const {
         T value{};

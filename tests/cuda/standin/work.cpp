@@ -106,6 +106,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
         return CUDA_ERROR_INVALID_VALUE;
     for (auto& [position, parameter] : function->parameters)
         launch.arguments.emplace_back(static_cast<char*>(parameters[position]), parameter.bytes);
+    static std::atomic<uint64_t> launches;
+    launch.grid_id = ++launches;
     provide_for(function);
     TRY(enqueue(stream, Queue::compute, [=] { act_out(launch); }, true));
     return getenv("CUDA_LAUNCH_BLOCKING") ? wait_for_enqueued(stream) : CUDA_SUCCESS;
