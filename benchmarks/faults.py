@@ -12,6 +12,7 @@ from .common import SCALE_SOURCE, N, interleaved, now
 from .recovery import restart
 
 SOURCE = f"""{SCALE_SOURCE}
+extern "C" __global__ void nap() {{ asyncrt::sleep(100'000'000); }}
 extern "C" __global__ void weigh(const float* weights, float* x) {{
     x[threadIdx.x] *= weights[threadIdx.x];
 }}
@@ -61,6 +62,15 @@ class Subject:
         await anyio.sleep(0.1)
         return [taken]
 
+    async def time_out(self, blocks, block, timeout=0.1):
+        queue, start = self.device.queue, now()
+        try:
+            await queue.launch(self.module["nap"], grid=blocks, block=block, timeout=timeout)
+        except asyncrt.KernelTimeoutError as error:
+            await queue.launch(self.module["scale"], 1.0, self.x, N, grid=1, block=N)
+            assert error.line, vars(error)
+        return (now() - start) / 1e6 - timeout * 1e3
+
 
 async def measure_recoveries(report):
     async with contextlib.AsyncExitStack() as stack:
@@ -70,6 +80,7 @@ async def measure_recoveries(report):
         measures = {name: each.recover for name, each in subjects.items()} | {"CuPy": restart}
         time = {name: np.median(x) for name, x in (await interleaved(measures, ROUNDS)).items()}
         (full,) = await subjects[WITH_LINE].recover(blocks=100_000, block=256)
+        hang = await subjects[WITH_LINE].time_out(blocks=100_000, block=256)
     report.figure("restarting a minimal CuPy program", time["CuPy"], "ms")
     for name in CASES:
         report.figure(name, time[name], "ms")
@@ -78,6 +89,7 @@ async def measure_recoveries(report):
         title = f"{name}: {MODULES} modules, {BUFFERS:,} buffers / one"
         report.target(title, time[f"{name}, crowded"] / time[name], at_most=1.3)
     report.figure(f"{WITH_LINE}, of a kernel that fills the GPU", full, "ms")
+    report.figure("likewise, from its timeout, of one that hangs", hang, "ms")
 
 
 async def measure_launches(report):

@@ -62,6 +62,13 @@ class Sighting(NamedTuple):
     trace: tuple[int, ...] = ()  # of a `Fault`, for which `frames` have yet to be looked up
 
 
+class LoadedKernel(NamedTuple):
+    module: int
+    symbol: str
+    entry: int  # see `LoadedModule.entries`
+    binary: bytes
+
+
 class FailedAssert(NamedTuple):
     """The vendor's own `assert`, which ends the engine."""
 

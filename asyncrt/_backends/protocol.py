@@ -15,11 +15,11 @@ The hot path is in C: see `struct asyncrt_backend` in bindings/core/backend.h.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from .._errors import DeviceUnavailableError, HardwareFaultError, public
-from .evidence import DumpStage, FailedAssert, Fault, Frame, Sighting
+from .evidence import DumpStage, FailedAssert, Fault, Frame, LoadedKernel, Sighting
 
 if TYPE_CHECKING:
     from .._compiler.image import Image, Request
@@ -96,6 +96,7 @@ class LoadedModule(NamedTuple):
     handle: int
     functions: list[Function]  # in the order asked for
     variables: list[int]  # their addresses, likewise
+    entries: Sequence[int] = ()  # where each function's code probably is, if it `dumps_core`
 
 
 class Compiler(Protocol):
@@ -280,8 +281,11 @@ class LoggedFaultsModule(FaultsModule, Protocol):
 
 
 class LocatingModule(Protocol):
-    """It has one of these, which block and raise `UnreadableError` or `OSError`."""
+    """It has the first of these, or the other two. They block, and raise `UnreadableError`."""
 
     def read_trace(self, binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]: ...
 
     def read_dump(self, descriptor: int, modules: Collection[int]) -> list[Sighting]: ...
+
+    def read_log(self, lines: Sequence[str], kernels: Iterable[LoadedKernel]) -> Sighting | None:
+        """What the log already says of a fault in one of these, while its dump is under way."""

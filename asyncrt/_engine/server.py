@@ -50,6 +50,7 @@ class Instance(NamedTuple):
 
     handle: int
     addresses: list[int]  # of its variables
+    entries: dict[str, int]  # of its kernels, by symbol, where the back end has them
 
 
 def _typed_error(request: str, error: OSError | MemoryError) -> AsyncRTError:
@@ -215,7 +216,9 @@ class Server:
             _lib.asyncrt_engine_bind(self._engine, index, function.handle)
         if replaced is not None:
             self.driver.unload(replaced)
-        return module.functions, Instance(module.handle, module.variables[: len(loading.variables)])
+        addresses = module.variables[: len(loading.variables)]
+        entries = dict(zip(loading.kernels, module.entries, strict=False))
+        return module.functions, Instance(module.handle, addresses, entries)
 
     def load_all(self, loadings: list[Loading]) -> list[Instance]:
         """A request costs more than the driver takes to load a small module."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._backends import protocol
+from .._backends.evidence import LoadedKernel
 from .._compiler.image import Image, KernelInfo
 from .._compiler.sources import Sources
 from .._engine.server import Instance, Loading
@@ -27,7 +28,7 @@ class Program:
         self.runtime, self.image, self.loading = runtime, image, loading
         self.sources = sources
         self.limits: list[protocol.Function] = []
-        self.instance = Instance(0, [])  # on the present engine
+        self.instance = Instance(0, [], {})  # on the present engine
         self.contents = [Contents() for _ in image.variables]
         self.mirrors: dict[str, Allocation] = {}
         self.written: set[str] = set()  # the constants whose mirrors are filled
@@ -76,3 +77,9 @@ class Function:
         self.module, self.info, self.limits = module, info, limits
         self.name, self.parameters = info.name, info.parameters
         self.index = module.loading.kernels[info.symbol]
+
+    @property
+    def loaded(self) -> LoadedKernel:
+        instance, symbol = self.module.instance, self.info.symbol
+        entry = instance.entries.get(symbol, 0)
+        return LoadedKernel(instance.handle, symbol, entry, self.module.image.binary)

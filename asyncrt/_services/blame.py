@@ -38,7 +38,7 @@ def interrupted(runtime: Runtime, overdue: list[Work]) -> list[Work]:
     return heads + [work for work in overdue if not work.done and work not in heads]
 
 
-def _kernels_among(works: list[Work]) -> list[KernelWork]:
+def kernels_among(works: list[Work]) -> list[KernelWork]:
     return [work for work in works if isinstance(work, KernelWork)]
 
 
@@ -49,7 +49,7 @@ async def gather_evidence(
     runtime.scheduler.listen(force=True)
     await runtime.pump.catch_up()
     runtime.signals.resolve_in_flight()
-    await examine(runtime, engine, evidence, _kernels_among(interrupted(runtime, overdue)))
+    await examine(runtime, engine, evidence, kernels_among(interrupted(runtime, overdue)))
 
 
 def blame(
@@ -58,7 +58,7 @@ def blame(
     """Fails each kernel that may have been running, unless it is to run again on the `engine`'s
     successor. Returns what ended the engine."""
     heads = interrupted(runtime, overdue)
-    verdicts, cause = _judge(runtime, _kernels_among(heads), overdue, evidence)
+    verdicts, cause = _judge(runtime, kernels_among(heads), overdue, evidence)
     is_unexplained = cause is None  # so any of them may have killed the process
     if cause is None:
         cause = DriverError(f"the engine of {runtime.name} {engine and engine.ending}")
@@ -94,8 +94,8 @@ def _judge(
     demand, runtime.supervisor.demand = runtime.supervisor.demand, None
     reporter, verdicts = Reporter(runtime, evidence), dict[Work, Verdict]()
     # A dump stops every kernel, for up to seconds, and that is no fault of theirs.
-    were_frozen = any(each.sighting.code is not None and not each.sighting.trace
-                      for each in evidence.findings)  # fmt: skip
+    names_a_culprit = any(each.sighting.code is not None for each in evidence.findings)
+    were_frozen = names_a_culprit and evidence.dump and evidence.dump.has_begun
     for work in kernels:
         if work in overdue and (work.forced or not were_frozen):
             verdicts[work] = Verdict(reporter.overdue(work, _where_stuck(work, evidence)))

@@ -8,9 +8,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from .._backends import locating_module
@@ -22,13 +21,14 @@ from .._engine.hosting import ChildEngine, EngineDiedError
 from .._errors import AsyncRTError
 from .._operations.launch import KernelWork
 from .._resources.runtime import Runtime
+from .._scheduler.work import Work
 
 ANSWER_SECONDS = 1  # for an engine to say where its kernels are, or to pass the question on
 # On an H200 a dump begins after 0.06 s and takes 0.01 s. With every multiprocessor full, it
 # begins after 0.9 s and takes 4 to 7 s.
 DUMP_START_SECONDS, DUMP_SECONDS = 2, 15
-_LOOK_SECONDS = 0.02
-_NO_LINE_TABLE = "the kernel's image has no line table; compile it with -lineinfo"
+_LOOK_SECONDS = 0.1
+_NO_LINE = "no line table covers the instruction; an image from elsewhere needs -lineinfo"
 
 
 class Finding(NamedTuple):
@@ -43,6 +43,7 @@ class Finding(NamedTuple):
 @dataclasses.dataclass
 class Evidence:
     fault: Fault | None = None
+    sightings: list[Sighting] = dataclasses.field(default_factory=list)
     findings: list[Finding] = dataclasses.field(default_factory=list)
     problem: str | None = None  # why there may be no line
     dump: Dump | None = None
@@ -57,35 +58,58 @@ class Evidence:
             self.problem = str(error) or type(error).__name__
 
 
-async def before_killing(runtime: Runtime, engine: ChildEngine, hung: list[int]) -> Evidence:
-    """Gives a doomed engine the time to tell what it can. `hung` are the lanes that are overdue."""
-    evidence, loop = Evidence(), runtime.loop
-    dump = engine.dump if runtime.capabilities.dumps_core else None
+async def before_killing(
+    runtime: Runtime, engine: ChildEngine, kernels: list[KernelWork], overdue: list[Work]
+) -> Evidence:
+    """Gives a doomed engine the time to tell what it can of these kernels, which are running."""
+    evidence, dump = Evidence(), engine.dump if runtime.capabilities.dumps_core else None
+    hung = [
+        work.lane.index for work in kernels if work in overdue and work.lane and not work.forced
+    ]
     has_ended = engine.ending or runtime.control.fault() or runtime.control.damaged
     with evidence.noting_problems():
         if hung and runtime.supervisor.locates and not (has_ended or (dump and dump.has_begun)):
             ask = functools.partial(engine.request, "locate", hung, timeout=ANSWER_SECONDS)
             if dump:
-                dump.was_requested = True
-                with contextlib.suppress(EngineDiedError):  # the dump can be quicker than the reply
-                    await loop.in_thread(ask)
-                if not await loop.in_thread(dump.wait_for_start, DUMP_START_SECONDS):
-                    raise UnreadableError(
-                        f"the driver began no core dump in {DUMP_START_SECONDS} s"
-                    )
+                await _request_dump(runtime, dump, ask)
             else:
-                samples = await loop.in_thread(ask)
-                evidence.findings = [Finding(_sighting_of(each, None), []) for each in samples]
+                samples = await runtime.loop.in_thread(ask)
+                evidence.sightings = [_sighting_of(each, None) for each in samples]
         if dump and dump.has_begun:
-            # One that the user asked for has all of the GPU's memory, and is worth any wait.
-            limit = math.inf if dump.kept_at and not dump.was_requested else DUMP_SECONDS
-            deadline = time.monotonic() + limit
-            while not await loop.in_thread(dump.wait_for_end, _LOOK_SECONDS):
-                if runtime.control.fault():  # the only sign that the driver has given up
-                    raise UnreadableError("the driver could not write its core dump")
-                if time.monotonic() > deadline:
-                    raise UnreadableError(f"the driver's core dump took more than {limit} s")
+            evidence.sightings = await _outlast_dump(runtime, engine, dump, kernels)
     return evidence
+
+
+async def _request_dump(runtime: Runtime, dump: Dump, ask: Callable[[], object]) -> None:
+    dump.was_requested = True
+    with contextlib.suppress(EngineDiedError):  # the dump can be quicker than the reply
+        await runtime.loop.in_thread(ask)
+    if not await runtime.loop.in_thread(dump.wait_for_start, DUMP_START_SECONDS):
+        raise UnreadableError(f"the driver began no core dump in {DUMP_START_SECONDS} s")
+
+
+async def _outlast_dump(
+    runtime: Runtime, engine: ChildEngine, dump: Dump, kernels: list[KernelWork]
+) -> list[Sighting]:
+    """Returns what the log says instead, if the dump is slow and that names one launch."""
+    start, is_wanted = time.monotonic(), dump.kept_at and not dump.was_requested
+    loaded = [work.function.loaded for work in kernels]
+
+    def read_log() -> Sighting | None:
+        return locating_module(runtime.options.backend).read_log(engine.last_words, loaded)
+
+    while not await runtime.loop.in_thread(dump.wait_for_end, _LOOK_SECONDS):
+        if runtime.control.fault():  # the only sign that the driver has given up
+            raise UnreadableError("the driver could not write its core dump")
+        if is_wanted:  # it has all of the GPU's memory, and is worth any wait
+            continue
+        if time.monotonic() - start > DUMP_SECONDS:
+            raise UnreadableError(f"the driver's core dump took more than {DUMP_SECONDS} s")
+        if loaded and (sighting := await runtime.loop.in_thread(read_log)):
+            if len(_launches_of(sighting, [], kernels)) == 1:
+                return [sighting]
+            loaded = []
+    return []
 
 
 def _sighting_of(record: Fault, code: int | None) -> Sighting:
@@ -105,9 +129,9 @@ async def examine(
         if dump and (failure := logged.dump_failure(engine.last_words)):
             evidence.problem = f"the driver's core dump failed: {failure}"
     if fault and fault.trace and not runtime.control.damaged:
-        evidence.findings.append(Finding(_sighting_of(fault, fault.code), []))
-    has_dump = dump and dump.has_begun and not evidence.problem
-    if has_dump or asserts or evidence.findings:
+        evidence.sightings.append(_sighting_of(fault, fault.code))
+    has_dump = dump and dump.has_begun and not (evidence.problem or evidence.sightings)
+    if has_dump or asserts or evidence.sightings:
         kernels = sorted(
             kernels,
             key=lambda x: runtime.control.held_until(x.lane.index if x.lane else 0, x.sequence),
@@ -129,7 +153,7 @@ def _read(
 ) -> None:
     """Blocks. The kernels are in the order in which the driver was given them."""
     reader = locating_module(runtime.options.backend)
-    sightings, evidence.findings = [each.sighting for each in evidence.findings], []
+    sightings = evidence.sightings
     with evidence.noting_problems():
         if dump:
             file, modules = dump.open(), {x.function.module.instance.handle for x in kernels}
@@ -152,7 +176,7 @@ def _read(
                 lines = launches[0].function.module.sources.lines(finding.sighting.frames)
                 finding = finding._replace(lines=lines)
             if not finding.lines:
-                evidence.problem = evidence.problem or _NO_LINE_TABLE
+                evidence.problem = evidence.problem or _NO_LINE
             evidence.findings.append(finding)
 
 

@@ -18,7 +18,7 @@ from .._scheduler import spoilage
 from .._scheduler.failures import Failure, headline
 from .._scheduler.scheduler import State
 from .._scheduler.work import Work
-from .blame import blame, gather_evidence, interrupted
+from .blame import blame, gather_evidence, interrupted, kernels_among
 from .catching_up import CatchUp
 from .locating import Evidence, before_killing
 from .modules import Modules
@@ -76,14 +76,14 @@ class Recovery:
         runtime.control.halt()
         if child := engine if isinstance(engine, ChildEngine) else None:
             self.standby.start()
-            hung = [x for x in overdue if isinstance(x, KernelWork) and not x.forced]
-            evidence = await before_killing(runtime, child, [x.lane.index for x in hung if x.lane])
+            kernels = kernels_among(interrupted(runtime, overdue))
+            evidence = await before_killing(runtime, child, kernels, overdue)
             await self._stop(child)
         if not runtime.closed:
             await gather_evidence(runtime, overdue, child, evidence)
         if runtime.closed:
             return
-        was_idle = not any(isinstance(x, KernelWork) for x in interrupted(runtime, overdue))
+        was_idle = not kernels_among(interrupted(runtime, overdue))
         cause = blame(runtime, overdue, evidence, child)
         if not child:
             self.lose(f"{headline(cause)}. A device opened with isolated=True survives this", cause)

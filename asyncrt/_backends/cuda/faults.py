@@ -49,6 +49,7 @@ _EXCEPTIONS = {
 }
 _PROGRESS = re.compile(r"(?:^|\[[\d:.]+\] )coredump: (.*)")
 _EXCEPTION = re.compile(r"Detected an exception of type CUDBG_EXCEPTION_\w+ \((\d+)\)")
+_PC = re.compile(r" +- PC (0x[0-9a-f]+)")
 _INDEX = r"\[(\d+),(\d+),(\d+)\]"
 _FAILED_ASSERT = re.compile(
     rf"(.+?):(\d{{1,9}}): (.*?): block: {_INDEX}, thread: {_INDEX} Assertion `(.*)` failed\."
@@ -90,12 +91,20 @@ def dump_failure(lines: Sequence[str]) -> str | None:
     return next((text.removeprefix("ERROR: ") for text in texts if text.startswith("ERROR")), None)
 
 
+def logged_exception(lines: Sequence[str]) -> tuple[int | None, int | None]:
+    """Its code, and the instruction's address. A trap is no exception."""
+    texts = list(filter(None, map(_progress, lines)))
+    exception, address = (next(filter(None, map(x.match, texts)), None) for x in (_EXCEPTION, _PC))
+    return (
+        code_of_exception(int(exception[1])) if exception else None,
+        int(address[1], 16) if address else None,
+    )
+
+
 def fault_in_log(lines: Sequence[str], requested: bool) -> Fault | None:
     """A driver that dumps core aborts the engine before any call can return the fault."""
-    found = filter(None, map(_EXCEPTION.match, filter(None, map(_progress, lines))))
-    if exception := next(found, None):
-        return Fault(code_of_exception(int(exception[1])))
-    return None if requested else Fault(_TRAP)
+    code, _ = logged_exception(lines)
+    return None if requested and code is None else Fault(code or _TRAP)
 
 
 def failed_asserts(code: int, lines: Sequence[str]) -> list[FailedAssert]:

@@ -14,8 +14,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._compiler.elf import Elf, name_in
+from ..._errors import CompileError
 from ..evidence import Frame, UnreadableError
 
+DAMAGE = ValueError, LookupError, ArithmeticError, struct.error, CompileError  # raises these
 _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 1, 2, 3, 4, 8, 9
 _END_SEQUENCE, _SET_ADDRESS, _INLINED_CALL, _SET_FUNCTION_NAME = 1, 2, 0x90, 0x91
 _ESCAPE = re.compile(rb"\\([23][0-7]{2})")
@@ -124,8 +126,9 @@ def _path(folder: bytes, name: bytes) -> str:
     return paths[-1].decode(errors="replace")
 
 
-def frames_at(image: Elf, address: int, symbol: str | None) -> list[Frame]:
-    """The innermost first. `symbol` is the function that holds the address."""
+def frames_at(image: Elf, address: int, symbol: str) -> list[Frame]:
+    """The innermost first. `symbol` is the function that holds the address: `$kernel$f` for an
+    `f` that was not inlined."""
     table, strings = (
         bytes(section.data) if (section := image.sections.get(name)) else b""
         for name in (".debug_line", ".debug_str")
@@ -141,6 +144,6 @@ def frames_at(image: Elf, address: int, symbol: str | None) -> list[Frame]:
                 inlined = name_in(strings, unit.names_at + row.name_at)
                 frames.append(Frame(unit.files[row.file], row.line, inlined))
                 place = row.caller - 1
-            frames.append(Frame(unit.files[row.file], row.line, symbol))
+            frames.append(Frame(unit.files[row.file], row.line, symbol.rpartition("$")[2]))
             return [frame for frame in frames if frame.line > 0]
     return []

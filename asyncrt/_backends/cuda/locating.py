@@ -12,22 +12,22 @@ The driver shows a fault in one of four ways.
 from __future__ import annotations
 
 import functools
-import struct
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..._compiler.elf import Elf, Symbol
-from ..._errors import CompileError
 from ..evidence import Frame, Sighting, Triple, UnreadableError
 from .core_file import CoreFile, Kind, Section
 from .faults import ASSERT, code_of_exception
-from .line_table import frames_at
+from .line_table import DAMAGE, frames_at
+from .shortcut import read_log
+
+__all__ = ["read_dump", "read_log"]
 
 _MAX_CALLS = 16
 _MAX_WARPS_TRIED = 32  # of a launch that hangs, for a thread that is not waiting for others
 _UNBLOCKED = range(1, 6)  # the states of a thread that is not waiting for the rest of its warp
-_INSTRUCTION_BYTES, _BARRIER_OPCODE = 16, 0xB1D
-_DAMAGE = ValueError, LookupError, ArithmeticError, struct.error, CompileError
+_INSTRUCTION_BYTES, _BARRIER_OPCODE, _PAST_BARRIER = 16, 0xB1D, 16
 
 
 class _Warp(NamedTuple):
@@ -57,7 +57,7 @@ def read_dump(descriptor: int, modules: Collection[int]) -> list[Sighting]:
     """
     try:
         return list(_Dump(CoreFile(descriptor), modules).sightings())
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise UnreadableError(f"the driver's core dump is damaged ({error})") from None
 
 
@@ -135,8 +135,7 @@ class _Dump:
         threads = [
             (warp, each) for warp in warps[:_MAX_WARPS_TRIED] for each in self._threads(warp)
         ]
-        busy = (x for x in threads if not (x[1].is_blocked or self._is_at_barrier(x[1].address)))
-        warp, thread = next(busy, threads[0])
+        warp, thread = max(threads, key=lambda each: self._freedom(each[1]))
         return self._sight_thread(warp, thread, thread.address, None)
 
     def _sight_thread(
@@ -146,13 +145,21 @@ class _Dump:
         frames = self._frames([address, *(each - 1 for (each,) in calls[:_MAX_CALLS])])
         return Sighting(frames, code, warp.block, thread.place)
 
-    def _is_at_barrier(self, address: int) -> bool:
-        if not (found := self._function_at(address)):
-            return False
+    def _freedom(self, thread: _Thread) -> int:
+        """How unlikely it is to be waiting. A thread stops a few instructions past a barrier."""
+        if thread.is_blocked:
+            return -1
+        if not (found := self._function_at(thread.address)):
+            return _PAST_BARRIER
         code = found[2].section
-        places = (address - code.address - back for back in (0, _INSTRUCTION_BYTES))
-        opcodes = (int.from_bytes(code.data[at : at + 2], "little") & 0xFFF for at in places)
-        return _BARRIER_OPCODE in opcodes
+        for back in range(_PAST_BARRIER):
+            at = thread.address - code.address - back * _INSTRUCTION_BYTES
+            if (
+                at >= 0
+                and int.from_bytes(code.data[at : at + 2], "little") & 0xFFF == _BARRIER_OPCODE
+            ):
+                return back
+        return _PAST_BARRIER
 
     def _find_function(self, address: int) -> tuple[int, Elf, Symbol] | None:
         """With its module. A function that was not inlined lies within each kernel's own code."""
@@ -172,5 +179,5 @@ class _Dump:
         for address in addresses:
             if found := self._function_at(address):
                 _, image, symbol = found
-                frames += frames_at(image, address, symbol.name.rpartition("$")[2])
+                frames += frames_at(image, address, symbol.name)
         return frames

@@ -81,7 +81,7 @@ class Modules:
         except BaseException:
             self.unload(number(module))
             raise
-        return LoadedModule(number(module), functions, addresses)
+        return LoadedModule(number(module), functions, addresses, [*map(entry_point, found)])
 
     def unload(self, handle: int) -> None:
         context, module = self._context, ffi.cast("void *", handle)
@@ -139,6 +139,12 @@ class Modules:
         return common._replace(
             blocks_by_warps=bytes(counts), shared_overhead=common.shared_overhead + shared
         )
+
+
+def entry_point(function: Any) -> int:
+    """Where the kernel's code is, by a private field of driver 580's. shortcut.py trusts it only
+    if a fault's address falls within the code, and a test on a GPU fails if the field moves."""
+    return int(ffi.cast("uint64_t *", function)[13])
 
 
 def _device_occupancy(device: int, info: DeviceInfo) -> Occupancy | None:

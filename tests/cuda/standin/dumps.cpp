@@ -4,6 +4,7 @@
 // a bad store of a single thread shows only in the table of multiprocessors.
 //
 // $STANDIN_DUMP makes dumping go wrong: "cut", "late", "version", "never", "fails" or "refused".
+// With "slow" it takes as long as on a full GPU, and longer.
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -105,7 +106,7 @@ uint32_t exception_of(CUresult code) {
 }
 
 // Each launch has a multiprocessor, a block, a warp and a thread to itself.
-std::string make_dump() {
+std::string make_dump(uint64_t& fault_at) {
     constexpr unsigned STORE = 0x986, TRAP = 0x95c, READY = 1;
     constexpr uint64_t none = 0;
     File file;
@@ -120,6 +121,7 @@ std::string make_dump() {
         uint64_t module = uint64_t(launch.function->module), id = launch.grid_id, base = uint64_t(place + 1) << 40;
         std::string image = launch.function->module->image;
         auto [entry, at] = relocate(image, launch.function->name, base, trapped ? TRAP : STORE);
+        if (has_address) fault_at = launch.function->entry + (at - entry);
         const unsigned *grid = launch.grid, *block = launch.block;
         modules += row(8, module);
         grids += row(136, id, none, none, entry, module, none, none, none, none, grid[0], grid[1],
@@ -168,9 +170,14 @@ void dump_core(CUresult code) {
     say("Starting GPU coredump generation");
     if (uint32_t exception = exception_of(code))
         say("Detected an exception of type CUDBG_EXCEPTION_SOME (" + std::to_string(exception) + ")");
-    if (goes_wrong("late")) sleep(30);
+    uint64_t fault_at = 0;
+    std::string dump = make_dump(fault_at);
+    char address[24];
+    std::snprintf(address, sizeof address, "%#lx", fault_at);
+    if (fault_at && !goes_wrong("late")) say(std::string("  - PC ") + address);
+    if (goes_wrong("late") || goes_wrong("slow")) sleep(30);
     if (goes_wrong("fails")) return say("ERROR: Failed to open file (Permission denied)");
-    if (!(std::ofstream(setting("CUDA_COREDUMP_FILE")) << make_dump() << std::flush)) return;
+    if (!(std::ofstream(setting("CUDA_COREDUMP_FILE")) << dump << std::flush)) return;
     say("All done (took 00s)");
     std::abort();
 }

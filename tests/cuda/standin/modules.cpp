@@ -145,6 +145,7 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
     if (!module->functions.count(name)) return CUDA_ERROR_NOT_FOUND;
     *function = &module->functions.at(name);
+    (*function)->entry = uint64_t(*function) << 16;
     return usable();
 }
 

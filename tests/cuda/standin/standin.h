@@ -53,6 +53,7 @@ struct CUfunc_st {
     std::map<size_t, Parameter> parameters;  // by position
     int max_dynamic_shared_bytes = 48 << 10;
     size_t stack_bytes = 0;
+    uint64_t entry = 0;  // the address of its code, where the real driver keeps that
 };
 
 struct CUmod_st {
