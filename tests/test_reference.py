@@ -17,7 +17,7 @@ from asyncrt._operations import launch, transcript
 from asyncrt._resources import allocation
 from asyncrt._resources.runtime import MAX_QUEUES
 from asyncrt._scheduler import failures
-from asyncrt._services import modules, profiling
+from asyncrt._services import blame, locating, modules, profiling
 
 DOCS = Path(__file__).parent.parent / "docs"
 REFERENCE, ERRORS = ((DOCS / name).read_text("utf-8") for name in ("reference.md", "errors.md"))
@@ -127,6 +127,10 @@ def test_the_limits_are_the_real_ones():
         "other failures named in a failure's notes": failures._MAX_NOTES,
         "faults waiting in one `faults()`": failures.MAX_KEPT,
         "operations in a trace": profiling.MAX_RECORDS,
+        "the wait for a fault's line on a GPU": locating.ANSWER_SECONDS
+        + locating.DUMP_START_SECONDS
+        + locating.DUMP_SECONDS,
+        "runs of an idempotent launch": blame._MAX_INTERRUPTIONS + 1,
         "each guard of a checked buffer": allocation.GUARD_BYTES,
         "buffers whose guards one launch checks": launch.MAX_GUARDED,
         "the cache on disk": cache.MAX_DISK_BYTES,

@@ -85,6 +85,8 @@ async def test_an_isolated_device_survives_every_queue_error(simulated):
                 launch(device, module["standin_exception"], exception), error, words
             )
             assert (fault.code, fault.suspects) == (status, ["standin_exception"])
+            assert {fault.file, fault.line, fault.function, fault.block, fault.thread} == {None}
+            assert not hasattr(fault, "__notes__")
             await assert_works(device, module)
         assert device.statistics().recoveries == len(QUEUE_ERRORS)
 
