@@ -70,8 +70,7 @@ class Driver:
         self._memory.allocate(size, address)
 
     def protect(self, address: int, size: int, on_host: bool) -> None:
-        if not on_host:  # HSA pins host memory only for writing
-            self._memory.protect(address, size)
+        """Does nothing. HSA pins host memory only for writing, and a fault loses all other."""
 
     def release(self, address: int, size: int) -> None:
         lib.asyncrt_rocm_halt_if_faulted(self._device)

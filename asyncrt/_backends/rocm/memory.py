@@ -98,16 +98,10 @@ class Memory:
         undo.callback(call, "amd_vmem_address_free", start, size)
         call("amd_vmem_map", start, size, 0, memory, 0)
         undo.callback(call, "amd_vmem_unmap", start, size)
-        self._set_access(start, size, lib.ASYNCRT_HSA_ACCESS_PERMISSION_RW)
-        return int(ffi.cast("uintptr_t", start))
-
-    def protect(self, address: int, size: int) -> None:
-        self._set_access(ffi.cast("void *", address), size, lib.ASYNCRT_HSA_ACCESS_PERMISSION_RO)
-
-    def _set_access(self, start: object, size: int, permission: int) -> None:
-        access = [(permission, self._agent.handle)]
+        access = [(lib.ASYNCRT_HSA_ACCESS_PERMISSION_RW, self._agent.handle)]
         call("amd_vmem_set_access", start, size, access, len(access))
         self._wait_for_page_tables()
+        return int(ffi.cast("uintptr_t", start))
 
     def _wait_for_page_tables(self) -> None:
         """The calls above only queue their change, and a kernel that overtakes it loses its stores.
