@@ -250,6 +250,8 @@ class BaseQueue(Part[AnyDevice]):
             out = array = np.empty(buffer.shape, buffer.dtype)
         elif isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable:
             _check_alike("read", "out", buffer, array)
+            if runtime.host_pool.is_readonly(array.ctypes.data):  # whatever a library has marked it
+                raise ArgumentError("read(): out views a read-only buffer", parameter="out")
             if to := self._pinned(array, buffer):
                 return self._submit(_copy(to, buffer._span, "read", out), after)
             pending_reads = self._pending_reads

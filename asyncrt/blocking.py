@@ -147,7 +147,7 @@ class Device(BaseDevice["Queue[Device]"]):
         memory: Memory = "device",
         readonly: bool = False,
     ) -> Buffer[Self]:
-        """A copy of host data, or of another library's array. A `readonly` one never changes."""
+        """A copy of host data, or of another library's array. `readonly` keeps out writes."""
         return _wait(self, self._array(data, dtype, memory, readonly))
 
     def synchronize(self) -> None:

@@ -45,6 +45,7 @@ class Frame(NamedTuple):
     file: str
     line: int
     symbol: str | None  # of the function
+    version: tuple[int, int] | None = None  # the file's time and size when it was compiled
 
 
 class Sighting(NamedTuple):

@@ -11,6 +11,7 @@ _ANONYMOUS = re.compile(r"(\(anonymous namespace\)|\{anonymous\}|<unnamed>|_GLOB
 # NVIDIA's compilers put what has internal linkage in a namespace of their own making.
 _INTERNAL = re.compile(r"\b_INTERNAL_\w+::|\[abi:\w+\]")
 _DECLARATION = re.compile(r"(.*?\))(?: const| volatile| &&?)*(?: \[(?:clone|with) .*\])*")
+_LAMBDA = re.compile(r"\}::operator\(\)[^{}]*$")
 _NO_MEMORY = -1  # a status of the demangler's
 
 
@@ -56,6 +57,8 @@ def function_name(symbol: str) -> str:
     """`image::at<float>`, of that function's symbol or of `T image::at<float>(int) const`."""
     text = _demangled_text(symbol) if symbol.startswith("_Z") else None
     text = without_hidden_scopes(text or symbol)
+    if text == "operator()" or _LAMBDA.search(text):  # GCC gives most lambdas no more of a name
+        return "<lambda>"
     if whole := _DECLARATION.fullmatch(text):
         text = _without_parameters(whole[1])[0]
     depth = start = 0

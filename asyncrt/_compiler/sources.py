@@ -18,10 +18,10 @@ from .names import function_name
 from .request import MAX_SOURCE_BYTES
 
 _LONGEST_QUOTE = 200
-_NOT_THE_USERS = re.compile(
-    rf"{re.escape(str(headers.PACKAGE))}/|/usr/(include|lib/gcc)/|.*/include/c\+\+/"
-    r"|.*/(cuda[^/]*|nvidia/[^/]+|targets/[^/]+)/include/|.*/triton/language/"
-    r"|(.*/)?<(kernel .*|variable .*|asyncrt)>$"  # the code that compiling adds
+_OURS = re.compile(rf"{re.escape(str(headers.PACKAGE))}/|(.*/)?<(kernel .*|variable .*|asyncrt)>$")
+_A_LIBRARYS = re.compile(
+    r"/usr/(include|lib/gcc)/|.*/include/c\+\+/|.*/triton/language/"
+    r"|.*/(cuda[^/]*|nvidia/[^/]+|targets/[^/]+)/include/"
 )
 _RENUMBERING = re.compile(r"^[ \t]*#[ \t]*(line\b|\d)", re.MULTILINE)
 
@@ -39,17 +39,21 @@ class Sources:
     def __init__(self, request: Request | None = None) -> None:
         self._request, self._since_ns = request, time.time_ns()
 
-    def lines(self, frames: Iterable[tuple[str, int, str | None]]) -> list[SourceLine]:
-        """Of the frames in the user's own files, or else of the first. It blocks."""
+    def lines(
+        self, frames: Iterable[tuple[str, int, str | None, tuple[int, int] | None]]
+    ) -> list[SourceLine]:
+        """Of the frames in the user's own files, or else the first in a library's. It blocks."""
         find_headers = functools.cache(self._headers)
         lines, own = [], []
-        for path, number, symbol in frames:
+        for path, number, symbol, version in frames:
             if self._request and self._is_source(path) and path not in find_headers():
                 file, text = self._request.name, _quote(self._request.text, number)
                 is_own = True
+            elif _OURS.match(path):
+                continue
             else:
-                file, text = os.path.normpath(path), _quote(self._read(path), number)
-                is_own = not _NOT_THE_USERS.match(file) or file in find_headers()
+                file, text = os.path.normpath(path), _quote(self._read(path, version), number)
+                is_own = not _A_LIBRARYS.match(file) or file in find_headers()
             lines.append(SourceLine(file, number, symbol and function_name(symbol), text))
             own += lines[-1:] * is_own
         return own or lines[:1]
@@ -63,12 +67,14 @@ class Sources:
         name = os.path.normpath(self._request.name).replace("../", "")
         return f"/{os.path.normpath(path)}".endswith(f"/{name}")
 
-    def _read(self, path: str) -> str:
+    def _read(self, path: str, version: tuple[int, int] | None) -> str:
         """Nothing, unless the file is as it was when the module was made."""
         with contextlib.suppress(OSError, ValueError):
             status = os.stat(path)
             is_plain = stat.S_ISREG(status.st_mode) and status.st_size <= MAX_SOURCE_BYTES
-            if is_plain and status.st_ctime_ns <= self._since_ns:
+            # `compile` has just read it. An image from elsewhere may be of any age.
+            is_same = self._request or version in (None, (int(status.st_mtime), status.st_size))
+            if is_plain and is_same and status.st_ctime_ns <= self._since_ns:
                 return Path(path).read_text("utf-8-sig", errors="replace")
         return ""
 

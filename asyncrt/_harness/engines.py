@@ -85,9 +85,7 @@ class WarmEngines:
         return opener
 
     def _make_lifecycle(self, options: Options, loop: Loop) -> Lifecycle:
-        if (
-            options.core_dump or options.standby
-        ):  # whose engines are the device's own from the start
+        if options.core_dump or options.standby:  # such engines are not passed on
             return Lifecycle(options, loop)
         settings = options.isolated, options.profile, options.cores, options.locate_faults
         kind = options.backend, options.ordinal, settings

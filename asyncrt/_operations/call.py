@@ -27,10 +27,8 @@ class Call(HostWork):
         spans: tuple[Span, ...],
     ) -> None:
         super().__init__(runtime)
-        for span in spans:
-            self.declare(reads=(span,)) if span.allocation.readonly else self.declare(
-                writes=(span,)
-            )
+        reads = tuple(span for span in spans if span.allocation.readonly)
+        self.declare(reads, tuple(span for span in spans if not span.allocation.readonly))
         self._called: Any = function, args
         self.context = contextvars.copy_context()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -34,6 +35,15 @@ _KEPT_OUTPUT = 4096  # characters, for `assert_allclose` to show
 _INTACT = GUARD_BYTE * GUARD_BYTES
 
 
+@dataclasses.dataclass
+class Suspicion:
+    """Of an idempotent launch that may have ended an engine, until it is cleared of that."""
+
+    count: int  # of such ends
+    seconds: float  # that it had run for by the last
+    must_run_alone: bool
+
+
 class KernelWork(StagedWork):
     """An ordinary one is filled in by bindings/scheduler/plan.c, and sets none of these fields."""
 
@@ -47,9 +57,7 @@ class KernelWork(StagedWork):
     relocations: Sequence[tuple[int, Span]] = ()  # arguments, by offset, that a recovery moves
     copied: Sequence[tuple[int, Span]] = ()  # and those that the engine cannot reach
     cancelled = forced = False
-    # Of an idempotent one: how often it was one of several suspects, whether it has yet to run
-    # alone for that, and the moment at which it last did.
-    doubts, suspected, tried_at = 0, False, 0
+    suspicion: Suspicion | None = None
 
     def declare_arguments(
         self, arguments: Sequence[Span | None], reads: tuple[Span, ...], writes: tuple[Span, ...]
@@ -158,16 +166,17 @@ class KernelWork(StagedWork):
         """The grid, then the block."""
         return commands.shape_of(self.commands) if self.commands else ()
 
-    @property
-    def can_start_over(self) -> bool:
-        """Not if a recovery loses what it needs."""
-        if not self.idempotent or self.cancelled or self.function.module.changing_spans():
-            return False
-        return not any(span.allocation.dies_with_engine for span in self.spans)
+    def obstacle_to_starting_over(self) -> str | None:
+        if self.cancelled:
+            return "it was cancelled"
+        if self.function.module.changing_spans():
+            return "a recovery loses its module's __device__ variables"
+        if any(span.allocation.dies_with_engine for span in self.spans):
+            return "a recovery loses its buffers"
+        return None
 
-    def start_over(self, suspected: bool) -> None:
+    def start_over(self) -> None:
         """Forgets a run that its engine's end has cut short."""
-        self.suspected, self.doubts = suspected, self.doubts + suspected
         if transcript := self.transcript:
             if transcript.hostcalls:
                 transcript.hostcalls.outdated = True

@@ -280,6 +280,9 @@ class Pool:
                 # Giving a gigabyte back to the system takes a tenth of a second.
                 await self._loop.in_thread(setattr, slab, "backing", None)
 
+    def is_readonly(self, address: int) -> bool:
+        return any(x.readonly and 0 <= address - x.address < x.size for x in self.slabs)
+
     def exports(self) -> list[Allocation]:
         """Those that another library holds now."""
         return [each for each in self.exported if each.block and each.loans()]

@@ -54,6 +54,7 @@ class Supervisor:
         self.standby_settled: Callable[[], Awaitable[None]] | None = None
         self.opened = self.thread_per_lane = False
         self.recoveries = 0
+        self.started_ns = 0  # when the engine last did
         self.demand: BaseException | None = None  # why the engine must end, if not by a fault
         self.requests: set[int] = set()  # that have not been answered
         self._parked: Parked = {}

@@ -145,7 +145,8 @@ class Scheduler(_Scheduler):
         if work.done or work.failure:
             return
         if not (work.lane and work is work.lane.step) and work.withdraw():
-            message = f"{work.describe()} was cancelled before it started"
+            moment = "could run again" if work.interruptions else "started"
+            message = f"{work.describe()} was cancelled before it {moment}"
             self._fail(work, OperationCancelledError(message))
         else:
             work.interrupt(force)

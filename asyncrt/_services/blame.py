@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from typing import NamedTuple
 
 from .._backends.evidence import Fault
 from .._engine.hosting import ChildEngine
 from .._errors import DriverError, KernelAbortedError, OperationCancelledError
-from .._operations.launch import KernelWork
+from .._operations.launch import KernelWork, Suspicion
 from .._resources.runtime import Runtime
 from .._scheduler.failures import headline
 from .._scheduler.work import Lane, Work
@@ -15,7 +16,8 @@ from .locating import Evidence, Finding, examine
 from .reports import Reporter
 
 _MAX_INTERRUPTIONS = 20  # of one transfer, which may be what kills the engine, or of a bystander
-_MAX_DOUBTS = 4  # times that a kernel runs again as one of several suspects
+_MAX_SUSPICIONS = 4  # times that a kernel runs again as one of several suspects
+_LONG_SECONDS = 1.0
 
 
 class Verdict(NamedTuple):
@@ -62,29 +64,79 @@ def blame(
     is_unexplained = cause is None  # so any of them may have killed the process
     if cause is None:
         cause = DriverError(f"the engine of {runtime.name} {engine and engine.ending}")
+    errors: dict[Work, BaseException] = {}
+    in_doubt, going_on = list[KernelWork](), list[KernelWork]()
     for head in heads:
         head.interruptions += 1
-        is_weary = head.interruptions > _MAX_INTERRUPTIONS
         if not isinstance(head, KernelWork):
-            if is_weary:
-                message = f"the engine died each time that it ran {head.describe()}"
-                runtime.scheduler.complete(head, DriverError(message))
+            if head.interruptions > _MAX_INTERRUPTIONS:
+                errors[head] = DriverError(
+                    f"the engine died each time that it ran {head.describe()}"
+                )
             continue
         verdict = verdicts.get(head)
-        in_doubt = not verdict.is_certain if verdict else is_unexplained
-        goes_on = head.doubts < _MAX_DOUBTS if in_doubt else not verdict
-        if goes_on and engine and head.can_start_over and not (is_weary or runtime.control.damaged):
-            head.start_over(in_doubt)
-        elif verdict:
-            runtime.scheduler.complete(head, verdict.error)
+        may_go_on = engine and head.idempotent and not (verdict and verdict.is_certain)
+        obstacle = may_go_on and _obstacle(runtime, head, bool(verdict or is_unexplained))
+        if may_go_on and not obstacle:
+            going_on.append(head)
+            in_doubt += [head] if verdict or is_unexplained else []
         else:
-            deed = f"was stopped because of {headline(cause)}"
-            error = head.error(KernelAbortedError, deed, runtime.supervisor.prospect)
-            error.__cause__ = cause
-            runtime.scheduler.complete(head, error)
+            errors[head] = verdict.error if verdict else _aborted(runtime, head, cause)
+            if obstacle:
+                errors[head].add_note(f"it is idempotent, but was not run again: {obstacle}")
+    is_reported = any(work in errors for work in verdicts)
+    _update_suspicions(runtime, in_doubt, verdicts, has_other_cause=is_reported or is_unexplained)
+    for work in going_on:
+        work.start_over()
+    if verdicts and not is_reported:  # or a fault that does not come again would go unseen
+        runtime.scheduler.ledger.publish(cause)
+    for head, error in errors.items():
+        runtime.scheduler.complete(head, error)
     if evidence.dump:
         evidence.dump.discard(shows_fault=evidence.fault is not None)
     return cause
+
+
+def _aborted(runtime: Runtime, work: KernelWork, cause: BaseException) -> BaseException:
+    deed = f"was stopped because of {headline(cause)}"
+    error = work.error(KernelAbortedError, deed, runtime.supervisor.prospect)
+    error.__cause__ = cause
+    return error
+
+
+def _obstacle(runtime: Runtime, work: KernelWork, is_suspect: bool) -> str | None:
+    """To running an idempotent launch again."""
+    if runtime.control.damaged:
+        return "later work on its queue may have run"
+    if work.interruptions > _MAX_INTERRUPTIONS:
+        return f"it was interrupted {work.interruptions} times"
+    if is_suspect and work.suspicion and work.suspicion.count >= _MAX_SUSPICIONS:
+        return f"it was a suspect {work.suspicion.count + 1} times"
+    return work.obstacle_to_starting_over()
+
+
+def _update_suspicions(
+    runtime: Runtime,
+    suspects: list[KernelWork],
+    verdicts: dict[Work, Verdict],
+    has_other_cause: bool,
+) -> None:
+    """Running alone holds the device up. So where something else may be the cause, a launch gets
+    the benefit of the doubt the first time, and always if it had long been running."""
+    for work, verdict in verdicts.items():
+        if verdict.is_certain and isinstance(work, KernelWork) and work.suspicion:
+            for lane in runtime.scheduler.lanes.values():  # the culprit has been found
+                if isinstance(lane.first, KernelWork) and lane.first.suspicion:
+                    lane.first.suspicion = None
+    for work in suspects:
+        assert work.lane
+        accepted = runtime.control.held_until(work.lane.index, work.sequence)
+        seconds = (time.monotonic_ns() - max(accepted, runtime.supervisor.started_ns)) / 1e9
+        count = work.suspicion.count + 1 if work.suspicion else 1
+        if has_other_cause and seconds > _LONG_SECONDS:
+            work.suspicion = None
+        else:
+            work.suspicion = Suspicion(count, seconds, count > 1 or not has_other_cause)
 
 
 def _judge(

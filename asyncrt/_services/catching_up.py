@@ -5,15 +5,16 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .._operations.launch import KernelWork
+from .._operations.launch import KernelWork, Suspicion
 from .._resources.runtime import Runtime
-from .._scheduler.native import next_number
 from .._scheduler.scheduler import State
 from .._scheduler.work import Work
 
 _HEAD_START_SECONDS = 1.0
-# The first time, and twice as long each time after. It may be waiting for another kernel.
+# A suspect may be waiting for another kernel. So it is alone for twice as long as it had run, and
+# at most for this long, which doubles each time that it is a suspect again.
 _ALONE_SECONDS = 1.0
+_MARGIN_SECONDS = 0.05
 
 
 class CatchUp:
@@ -30,9 +31,8 @@ class CatchUp:
         lanes = scheduler.lanes.values()
         heads = (lane.step or lane.first for lane in lanes)
         transfers = [x for x in heads if x and x.overwrites and (x.runs_on_host or x.interruptions)]
-        suspects = [x.first for x in lanes if isinstance(x.first, KernelWork) and x.first.suspected]
-        # Most faults come soon after the launch.
-        suspects.sort(key=lambda work: work.tried_at or work.number, reverse=True)
+        kernels = (lane.first for lane in lanes if isinstance(lane.first, KernelWork))
+        suspects = {x: x.suspicion for x in kernels if x.suspicion and x.suspicion.must_run_alone}
 
         def is_current() -> bool:
             return scheduler.state is State.CATCHING_UP and supervisor.engine is engine
@@ -46,10 +46,13 @@ class CatchUp:
                 await self._runtime.loop.sleep(0.001)
             return False
 
-        async def run_alone(work: KernelWork) -> None:
-            work.suspected, work.tried_at = False, next_number()
+        async def run_alone(work: KernelWork, suspicion: Suspicion) -> None:
+            suspicion.must_run_alone = False
+            enough = 2 * suspicion.seconds + _MARGIN_SECONDS
+            most = _ALONE_SECONDS * 2 ** (suspicion.count - 1)
             scheduler.admit(work)
-            await outlast(lambda: not work.done, _ALONE_SECONDS * 2 ** (work.doubts - 1))
+            if await outlast(lambda: not work.done, min(enough, most)) and enough <= most:
+                work.suspicion = None
 
         async def catch_up() -> None:
             late = await outlast(
@@ -58,9 +61,10 @@ class CatchUp:
             )
             if is_current():
                 self._head_start = 2 * self._head_start if late else _HEAD_START_SECONDS
-            for work in suspects:
+            # Most faults come soon after the launch.
+            for work, suspicion in sorted(suspects.items(), key=lambda each: each[1].seconds):
                 if is_current() and not work.done:
-                    await run_alone(work)
+                    await run_alone(work, suspicion)
             if is_current():
                 scheduler.resume()
 

@@ -187,6 +187,7 @@ def _allocation_for(runtime: Runtime, view: arrays.View) -> Borrowed:
         here = own.address + ((own.block and own.block.slab.shift) or 0)
         if here <= view.address < here + own.nbytes:
             base, shift, contents, readonly = own.address, here, own.contents, own.readonly
+    readonly |= runtime.host_pool.is_readonly(view.address)  # as through a numpy() view
     out_of_reach = not base and all(view.shape)
     kind = Remote if runtime.options.isolated else Borrowed
     if runtime.capabilities.is_host:

@@ -27,8 +27,9 @@ ANSWER_SECONDS = 1  # for an engine to say where its kernels are, or to pass the
 # On an H200 a dump begins after 0.06 s and takes 0.01 s. With every multiprocessor full, it
 # begins after 0.9 s and takes 4 to 7 s.
 DUMP_START_SECONDS, DUMP_SECONDS = 2, 15
+WANTED_DUMP_SECONDS = 600  # for `core_dump=`, which has all of the GPU's memory
 _LOOK_SECONDS = 0.1
-_NO_LINE = "no line table covers the instruction; an image from elsewhere needs -lineinfo"
+_NO_LINE = "no line of source has that instruction; an image for load() needs -lineinfo"
 
 
 class Finding(NamedTuple):
@@ -93,7 +94,8 @@ async def _outlast_dump(
 ) -> list[Sighting]:
     """Returns what the log says instead, if the dump is slow and that names one launch."""
     start, is_wanted = time.monotonic(), dump.kept_at and not dump.was_requested
-    loaded = [work.function.loaded for work in kernels]
+    limit = WANTED_DUMP_SECONDS if is_wanted else DUMP_SECONDS
+    loaded = [] if is_wanted else [work.function.loaded for work in kernels]
 
     def read_log() -> Sighting | None:
         return locating_module(runtime.options.backend).read_log(engine.last_words, loaded)
@@ -101,10 +103,8 @@ async def _outlast_dump(
     while not await runtime.loop.in_thread(dump.wait_for_end, _LOOK_SECONDS):
         if runtime.control.fault():  # the only sign that the driver has given up
             raise UnreadableError("the driver could not write its core dump")
-        if is_wanted:  # it has all of the GPU's memory, and is worth any wait
-            continue
-        if time.monotonic() - start > DUMP_SECONDS:
-            raise UnreadableError(f"the driver's core dump took more than {DUMP_SECONDS} s")
+        if time.monotonic() - start > limit:
+            raise UnreadableError(f"the driver's core dump took more than {limit} s")
         if loaded and (sighting := await runtime.loop.in_thread(read_log)):
             if len(_launches_of(sighting, [], kernels)) == 1:
                 return [sighting]

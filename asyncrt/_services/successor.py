@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from .._engine.memory import Mapping
@@ -94,3 +95,4 @@ class Successor:
         runtime.scheduler.check_open()
         runtime.control.reset(supervisor.thread_per_lane)
         await self._ask("start", runtime.options.cores)
+        supervisor.started_ns = time.monotonic_ns()

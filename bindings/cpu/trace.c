@@ -40,7 +40,21 @@ static _Unwind_Reason_Code note_frame(struct _Unwind_Context *frame, void *given
     return _URC_NO_REASON;
 }
 
-void trace_calls(struct worker *worker, const ucontext_t *context, struct asyncrt_fault *fault) {
+/* After a call of a bad address, the only sign of the caller is the return address. */
+static void return_to_caller(ucontext_t *context) {
+#ifdef __x86_64__
+    PROGRAM_COUNTER(context) = *(greg_t *)STACK_POINTER(context) - INSTRUCTION_ALIGNMENT;
+    STACK_POINTER(context) += sizeof(greg_t);
+#else
+    PROGRAM_COUNTER(context) = context->uc_mcontext.regs[30] - INSTRUCTION_ALIGNMENT;
+#endif
+}
+
+void trace_calls(struct worker *worker, ucontext_t *context, struct asyncrt_fault *fault) {
+    const mcontext_t own = context->uc_mcontext;
+    if (fault->has_address && fault->address == (uintptr_t)PROGRAM_COUNTER(context) &&
+        worker_owns_stack_address(worker, STACK_POINTER(context)))
+        return_to_caller(context);
     struct walk walk = {fault->trace + 1, fault->trace + ASYNCRT_TRACE_DEPTH,
                         (uintptr_t)worker->kernel, PROGRAM_COUNTER(context), false};
     fault->trace[0] = walk.interrupted_at - walk.origin;
@@ -55,6 +69,7 @@ void trace_calls(struct worker *worker, const ucontext_t *context, struct asyncr
         _Unwind_Backtrace(note_frame, &walk);
     }
     worker->escape = NULL;
+    context->uc_mcontext = own;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 

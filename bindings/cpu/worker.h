@@ -87,7 +87,7 @@ _Noreturn void faults_report_deadlock(struct worker *worker, const struct asyncr
 
 /* trace.c. The first three are for a worker's own signal handler. */
 uintptr_t trace_stack_pointer(const ucontext_t *context);
-void trace_calls(struct worker *worker, const ucontext_t *context, struct asyncrt_fault *fault);
+void trace_calls(struct worker *worker, ucontext_t *context, struct asyncrt_fault *fault);
 void trace_answer(struct worker *worker, ucontext_t *context); /* to SAMPLE_SIGNAL */
 /* Fills in the calling worker's `sample`, from a fiber that has given way. */
 void trace_own_fiber(struct worker *worker, const struct asyncrt_cpu_fiber *fiber);

@@ -68,6 +68,22 @@ async def test_views_on_the_host_are_read_only_too(device):
         table.__dlpack__()
 
 
+@pytest.mark.devices("cpu")
+@pytest.mark.loops("trio")
+async def test_it_stays_read_only_through_pytorch(device):
+    torch = pytest.importorskip("torch")
+    module, other = await device.compile(SOURCE), await device.zeros(4, "i4")
+    table = await device.array([1, 2, 3, 4], "i4", readonly=True)
+    tensor = torch.from_dlpack(table)  # which ignores the mark
+    for attempt in (
+        lambda: device.queue.read(other, out=tensor.numpy()),
+        lambda: device.queue.read(other, out=tensor),
+        lambda: device.queue.launch(module["twice"], tensor, other, **FOUR),
+    ):
+        with pytest.raises(asyncrt.ArgumentError, match="read-only"):
+            attempt()
+
+
 @pytest.mark.isolated
 @pytest.mark.devices("cpu", "cuda")
 @pytest.mark.loops("trio")

@@ -87,6 +87,46 @@ async def test_a_fault_that_fills_the_gpu_does_not_wait_for_its_dump(driver):
             assert fault.block is None  # which only the dump has
 
 
+async def test_idempotent_bystanders_of_unlocated_faults_are_never_blamed(driver):
+    async with asyncrt.open_device("cuda", isolated=True, standby=True) as device:
+        module, x = await device.compile(KERNELS), await device.zeros(1, "i4")
+        innocent, flags = await start_store(device, module, x, 1, idempotent=True)
+        for count in range(6):
+            fault = await error_of(device.queue.launch(module["store"], None, 0, **ONE))
+            assert len(fault.suspects) == 2
+            if not count:
+                assert not innocent._work.suspicion.must_run_alone
+            await device.queue.launch(module["count"], await device.zeros(1, "i4"), **ONE)
+        flags.numpy()[0] = 1
+        assert await device.queue.read(x, after=innocent) == [1]
+
+
+async def test_a_fault_that_does_not_come_again_is_still_published(driver):
+    async with asyncrt.open_device("cuda", isolated=True, locate_faults=False) as device:
+        module, x = await device.compile(KERNELS), await device.zeros(2, "i4")
+        pointer, faults = await device.zeros(1, "u8", memory="host"), device.faults()
+        innocent, flags = await start_store(device, module, x[0], 1, idempotent=True)
+        flaky = device.queue.launch(module["scale"], pointer, **ONE, idempotent=True)
+        assert sorted((await anext(faults)).suspects) == ["scale", "store_when_told"]
+        pointer.numpy()[0], flags.numpy()[0] = x[1].address, 1
+        await device.queue.barrier(after=[flaky, innocent])
+        assert (device.statistics().failed, device.statistics().recoveries) == (0, 1)
+
+
+async def test_a_source_that_has_changed_since_its_image_is_not_quoted(driver, tmp_path):
+    (path := tmp_path / "old.cu").write_text('extern "C" __global__ void trap() { __trap(); }')
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        image = (await device.compile(path))._program.image.binary
+        for quoted in True, False:
+            fault = await error_of(device.queue.launch((await device.load(image))["trap"], **ONE))
+            assert (fault.file, fault.line, len(str(fault).splitlines())) == (
+                str(path),
+                1,
+                4 + quoted,
+            )
+            path.write_text("// something else")
+
+
 async def test_an_idempotent_suspect_that_waits_does_not_hold_up_the_rest(driver):
     async with asyncrt.open_device("cuda", isolated=True, standby=True) as device:
         module, x = await device.compile(KERNELS), await device.zeros(1, "i4")

@@ -119,6 +119,7 @@ async def test_those_that_cannot_start_over_do_not(device):
     await outcome(device.queue.launch(module["endless"], **ONE, timeout=0.05))
     for launch, runs, _ in started:
         assert (type(await outcome(launch)), runs.value) == (asyncrt.KernelAbortedError, 1)
+    assert "__device__ variables" in (await outcome(started[1][0])).__notes__[0]
 
 
 async def test_a_hostcall_of_the_first_run_answers_nothing_in_the_second(device):

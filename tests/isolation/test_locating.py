@@ -238,6 +238,17 @@ class TestOnTheCpu:
         error = await outcome(device.queue.launch(module["stuck"], grid=1, block=32))
         assert (type(error), error.line) == (asyncrt.TrapError, 3)
 
+    async def test_twins_lambdas_and_bad_calls_are_named_rightly(self, device):
+        module = await device.compile("""
+            __global__ void first(int* p) { p[threadIdx.x] *= 3; }
+            __global__ void second(int* p) { p[threadIdx.x] *= 3; }
+            __global__ void closure(int* p) { [&] { *p = 1; }(); }
+            __global__ void jump(void (*f)()) { f(); __threadfence(); }
+        """)
+        for line, name in enumerate(["first", "second", "closure", "jump"], 2):
+            error = await outcome(device.queue.launch(module[name], None, **ONE))
+            assert (error.line, error.function) == (line, name.replace("closure", "<lambda>"))
+
     async def test_without_addr2line_a_note_says_so(self, device, tmp_path, monkeypatch):
         module = await device.compile(f"__global__ void k(int* p) {{ *p = {len(str(tmp_path))}; }}")
         monkeypatch.setenv("PATH", str(tmp_path))

@@ -19,7 +19,7 @@ IN_HOST_MEMORY = ["blocking/", "isolation/", "kernels/", "pipelines/", "harness/
 LEFT_OUT = {
     r"isolation/.*\[.*misaligned": "AMD GPUs allow misaligned accesses",
     r"isolation/.*::test_a_gigabyte_of_pointers": "a recovery loses device memory",
-    r"test_docs.py::test_samples_run.*(isolation|faults).md": "their samples keep device memory too",
+    r"test_docs.py::test_samples_run.*(isolation|faults).md": "their samples keep device memory",
     r"pipelines/.*::test_perfettos_trace": "needs optional tools, and traces are alike everywhere",
 }
 

@@ -50,11 +50,13 @@ _NO_OP_BYTES = 4 if platform.machine() == "aarch64" else 1
 # Merging the stores to threadIdx's members would take its address, after which no loop vectorises.
 _GCC_OPTIMISATIONS = ("-fwhole-program", "-fno-tree-slp-vectorize", "-fno-store-merging")
 # These keep each access in an instruction of its own line, for a fault to name. Without them a load
-# becomes part of whatever uses its value. Seven kernels ran within 3% of their time without them.
+# becomes part of whatever uses its value. Of twelve kernels, nine took within 3% of the time
+# without them. Three tight integer loops took 15 to 39% longer, for lack of `combine`.
 _GCC_EXACT_LINES = (
     "-fno-tree-ter",
     "-fdisable-rtl-combine",
     "-fno-ipa-sra",
+    "-fno-ipa-icf",
     "-fno-crossjumping",
     "-fno-tree-tail-merge",
 )

@@ -70,11 +70,16 @@ class _Unit:
             "bBB", header.take(3)
         )
         self._operand_counts = header.take(max(self._first_special - 1, 0))
-        folders, self.files = [b"", *iter(header.text, b"")], [""]
+        folders = [b"", *iter(header.text, b"")]
+        self._files: list[tuple[str, tuple[int, int] | None]] = [("", None)]
         for name in iter(header.text, b""):
-            folder, _, _ = header.leb128(), header.leb128(), header.leb128()
-            self.files.append(_path(folders[folder], name))
+            folder, time, size = header.leb128(), header.leb128(), header.leb128()
+            self._files.append((_path(folders[folder], name), (time, size) if time else None))
         self.names_at = int.from_bytes(header.data[header.at : header.at + 4], "little")
+
+    def frame(self, row: _Row, symbol: str) -> Frame:
+        path, version = self._files[row.file]
+        return Frame(path, row.line, symbol, version)
 
     def sequences(self) -> Iterator[list[_Row]]:
         """The last row of each only marks its end."""
@@ -142,8 +147,8 @@ def frames_at(image: Elf, address: int, symbol: str) -> list[Frame]:
             place, frames = max(n for n, row in enumerate(rows) if row.address <= address), []
             while 0 < (row := rows[place]).caller <= place:
                 inlined = name_in(strings, unit.names_at + row.name_at)
-                frames.append(Frame(unit.files[row.file], row.line, inlined))
+                frames.append(unit.frame(row, inlined))
                 place = row.caller - 1
-            frames.append(Frame(unit.files[row.file], row.line, symbol.rpartition("$")[2]))
+            frames.append(unit.frame(row, symbol.rpartition("$")[2]))
             return [frame for frame in frames if frame.line > 0]
     return []
