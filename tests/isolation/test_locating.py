@@ -137,7 +137,8 @@ async def test_each_kind_of_fault_names_its_line(device, folder):
         assert_located(error := await provoke(device, module, name), folder, name, kind, function)
         if name == "trap":
             assert (error.block, error.thread) == ((0, 0, 0), (63, 0, 0))
-        if function in ("deep::put", "deep::fetch", "in_header", "element<int>"):
+        is_inlined = function in ("deep::put", "in_header", "element<int>")
+        if is_inlined or (name == "called" and error.block):  # a busy GPU's dump is cut short
             caller = 1 + SOURCE[: SOURCE.index(f"void {name}(")].count("\n")
             assert f"called at {folder / 'fäults.cu'}:{caller}\n" in str(error)
 

@@ -156,11 +156,11 @@ async def test_a_kernel_beside_a_fault(device):
     fault = await outcome(device.queue.launch(kernels["poke"], None, 0, **ONE))
     error = await outcome(bystander)
     assert type(fault) is asyncrt.MemoryFaultError
-    if device.info.backend == "cpu":
+    if device.info.backend != "rocm":
         assert fault.suspects == ["poke"]
         assert type(error) is asyncrt.KernelAbortedError
         assert error.__cause__.kernel == "poke"
-    else:  # a GPU does not say which it was
+    else:  # which does not say
         assert type(error) is asyncrt.MemoryFaultError
         assert sorted(error.suspects) == sorted(fault.suspects) == ["endless", "poke"]
 
