@@ -66,7 +66,8 @@ def _caller(name: str) -> bytes:
 
 def _mentions(binary: bytes, name: str) -> bool:
     """As a cubin's symbol or a function that PTX declares. A wrong yes only costs time."""
-    return any(f"{before}{name}".encode() in binary for before in ("\0", " ", ")"))
+    word = name.encode()
+    return word in binary and any(before + word in binary for before in (b"\0", b" ", b")"))
 
 
 def start_services(context: Context, binary: bytes, stream: Any) -> None:
@@ -89,13 +90,15 @@ def start_services(context: Context, binary: bytes, stream: Any) -> None:
 
 
 def reserve_stack(context: Context, device: int, memory_bytes: int, functions: list[Any]) -> None:
-    threads = device_attribute(device, "MULTIPROCESSOR_COUNT")
-    threads *= device_attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR")
     attribute, limit = (
         lib.ASYNCRT_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
         lib.ASYNCRT_CU_LIMIT_STACK_SIZE,
     )
-    sizes = (context.get("cuFuncGetAttribute", "int", attribute, each) for each in functions)
+    sizes = [context.get("cuFuncGetAttribute", "int", attribute, each) for each in functions]
+    if not any(sizes):
+        return
+    threads = device_attribute(device, "MULTIPROCESSOR_COUNT")
+    threads *= device_attribute(device, "MAX_THREADS_PER_MULTIPROCESSOR")
     needed = max(
         (size for size in sizes if size * threads <= memory_bytes * _STACK_SHARE), default=0
     )
