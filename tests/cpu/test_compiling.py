@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import asyncrt
-from asyncrt._backends.cpu.compiler import Compiler
+from asyncrt._backends.cpu.compiler import Compiler, _build
 from asyncrt._backends.cpu.diagnostics import compile_error
+from asyncrt._backends.cpu.toolchain import Toolchain, find_toolchain
+from asyncrt._compiler.elf import Elf
 from asyncrt._compiler.image import Request
 from asyncrt._compiler.request import make_request
 
@@ -137,3 +139,13 @@ async def test_const_variables_survive_a_recovery(device):
         await device.queue.launch(module["k"], None, grid=1, block=3)
     device.queue.launch(module["k"], out, grid=1, block=3)
     assert (await device.queue.read(out)).tolist() == [2, 3, 5]
+
+
+def test_line_tables_change_no_machine_code(monkeypatch):
+    source = "__global__ void k(float* x, int n) { while (n--) x[threadIdx.x] *= x[n]; }"
+    request, compile = Request(source, "k.cu"), Toolchain.compile
+    with_table = Elf(_build(find_toolchain(), request).binary).sections
+    monkeypatch.setattr(Toolchain, "compile", lambda *args: compile(*args[:-1], [*args[-1], "-g0"]))
+    without = Elf(_build(find_toolchain(), request).binary).sections
+    assert ".debug_line" in with_table and ".debug_line" not in without
+    assert with_table[".text"].data == without[".text"].data

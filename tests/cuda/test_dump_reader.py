@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from asyncrt import _backends
+from asyncrt._backends.cuda.instructions import FREE, freedom, past_yield
+from asyncrt._backends.cuda.line_table import frames_at
 from asyncrt._backends.cuda.locating import read_dump
 from asyncrt._backends.evidence import Sighting, UnreadableError
 from asyncrt._compiler.elf import Elf
@@ -78,6 +80,31 @@ def test_a_damaged_dump_is_read_or_refused(dump):
         except UnreadableError:
             refused += 1
     assert rounds / 10 < refused < rounds * 9 / 10
+
+
+SPINS = """extern "C" __global__ void spins(volatile int* x) {
+    long long end = clock64() + 20'000'000'000;
+    if (threadIdx.x == blockDim.x - 1)
+        while (!x[8] && clock64() < end) {}
+    __syncthreads();
+    x[1] = 1;
+}"""
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90", "sm_120"])
+def test_a_thread_that_spins_is_preferred_to_those_that_wait_for_it(cuda_headers, architecture):
+    image = Elf(_backends.compiler("cuda", architecture).compile(make_request(SPINS)).binary)
+    code = image.sections[".text.spins"]
+
+    def line(address):
+        return frames_at(image, address, "spins")[0].line
+
+    addresses = range(0, len(code.data), 16)
+    loop = [each for each in addresses if line(each) == 4]
+    assert {freedom(code, each) for each in loop} == {FREE}
+    assert {line(past_yield(code, each)) for each in range(loop[0], loop[-1], 16)} == {4}
+    assert 0 in {freedom(code, loop[-1] + step) for step in (16, 32)}  # the rest of its warp
+    assert 0 < freedom(code, max(each for each in addresses if line(each) == 6)) < FREE
 
 
 def test_line_tables_change_no_machine_code(cuda_headers):

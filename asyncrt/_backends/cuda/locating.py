@@ -19,6 +19,7 @@ from ..._compiler.elf import Elf, Symbol
 from ..evidence import Frame, Sighting, Triple, UnreadableError
 from .core_file import CoreFile, Kind, Section
 from .faults import ASSERT, code_of_exception
+from .instructions import FREE, freedom, past_yield
 from .line_table import DAMAGE, frames_at
 from .shortcut import read_log
 
@@ -27,7 +28,6 @@ __all__ = ["read_dump", "read_log"]
 _MAX_CALLS = 16
 _MAX_WARPS_TRIED = 32  # of a launch that hangs, for a thread that is not waiting for others
 _UNBLOCKED = range(1, 6)  # the states of a thread that is not waiting for the rest of its warp
-_INSTRUCTION_BYTES, _BARRIER_OPCODE, _PAST_BARRIER = 16, 0xB1D, 16
 
 
 class _Warp(NamedTuple):
@@ -136,7 +136,9 @@ class _Dump:
             (warp, each) for warp in warps[:_MAX_WARPS_TRIED] for each in self._threads(warp)
         ]
         warp, thread = max(threads, key=lambda each: self._freedom(each[1]))
-        return self._sight_thread(warp, thread, thread.address, None)
+        found = self._function_at(thread.address)
+        address = past_yield(found[2].section, thread.address) if found else thread.address
+        return self._sight_thread(warp, thread, address, None)
 
     def _sight_thread(
         self, warp: _Warp, thread: _Thread, address: int, code: int | None
@@ -146,20 +148,10 @@ class _Dump:
         return Sighting(frames, code, warp.block, thread.place)
 
     def _freedom(self, thread: _Thread) -> int:
-        """How unlikely it is to be waiting. A thread stops a few instructions past a barrier."""
         if thread.is_blocked:
             return -1
-        if not (found := self._function_at(thread.address)):
-            return _PAST_BARRIER
-        code = found[2].section
-        for back in range(_PAST_BARRIER):
-            at = thread.address - code.address - back * _INSTRUCTION_BYTES
-            if (
-                at >= 0
-                and int.from_bytes(code.data[at : at + 2], "little") & 0xFFF == _BARRIER_OPCODE
-            ):
-                return back
-        return _PAST_BARRIER
+        found = self._function_at(thread.address)
+        return freedom(found[2].section, thread.address) if found else FREE
 
     def _find_function(self, address: int) -> tuple[int, Elf, Symbol] | None:
         """With its module. A function that was not inlined lies within each kernel's own code."""
