@@ -123,11 +123,11 @@ def _update_suspicions(
 ) -> None:
     """Running alone holds the device up. So where something else may be the cause, a launch gets
     the benefit of the doubt the first time, and always if it had long been running."""
-    for work, verdict in verdicts.items():
-        if verdict.is_certain and isinstance(work, KernelWork) and work.suspicion:
-            for lane in runtime.scheduler.lanes.values():  # the culprit has been found
-                if isinstance(lane.first, KernelWork) and lane.first.suspicion:
-                    lane.first.suspicion = None
+    culprits = kernels_among([work for work, verdict in verdicts.items() if verdict.is_certain])
+    if any(work.suspicion for work in culprits):  # which clears the other suspects
+        for lane in runtime.scheduler.lanes.values():
+            if isinstance(lane.first, KernelWork) and lane.first.suspicion:
+                lane.first.suspicion = None
     for work in suspects:
         assert work.lane
         accepted = runtime.control.held_until(work.lane.index, work.sequence)

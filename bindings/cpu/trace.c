@@ -4,6 +4,7 @@
 #include <ucontext.h>
 #include <unwind.h>
 
+#include "core/system.h"
 #include "declarations.h"
 #include "worker.h"
 
@@ -114,15 +115,13 @@ void trace_own_fiber(struct worker *worker, const struct asyncrt_cpu_fiber *fibe
 struct search {
     uint32_t lane;
     struct asyncrt_fault *found;
-    int64_t give_up_at;
+    uint64_t give_up_at;
 };
 
 /* False once the search has taken too long. */
 static bool nap(const struct search *search) {
-    struct timespec now;
     nanosleep(&(struct timespec){0, NAP_NS}, NULL);
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec < search->give_up_at;
+    return asyncrt_now() < search->give_up_at;
 }
 
 /* The worker's state changes as it is read. That only chooses whom to ask: the answer is exact. */
@@ -141,9 +140,7 @@ static bool sample(struct worker *worker, void *given) {
 }
 
 bool asyncrt_cpu_sample(uint32_t lane, void *record) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    struct search search = {lane, record, now.tv_sec * INT64_C(1000000000) + now.tv_nsec + PATIENCE_NS};
+    struct search search = {lane, record, asyncrt_now() + PATIENCE_NS};
     /* A worker that is between two threads, or two blocks, has nothing to say. */
     for (int tries = 0; tries < 50; tries++) {
         if (worker_find(sample, &search)) return true;

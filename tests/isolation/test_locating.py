@@ -161,14 +161,13 @@ async def test_a_module_from_the_cache_does_too(device, tmp_path, monkeypatch):
     source = f"__global__ void poke(int* p) {{\n    *p = 1; // {tmp_path.name}\n}}"
     await device.compile(source, name="sub/poke.cu")
     _backends.compiler.cache_clear()
-    compiler = type(_backends.compiler(device.info.backend, device.info.architecture))
     monkeypatch.setattr(asyncrt._compiler.probe, "build_with_signatures", None)
     for cache in asyncrt._compiler.cache._caches:
         cache._forget()
     monkeypatch.chdir(tmp_path)
     module = await device.compile(source, name="sub/poke.cu")
     error = await outcome(device.queue.launch(module["poke"], None, **ONE))
-    assert (error.file, error.line, error.function) == ("sub/poke.cu", 2, "poke"), compiler
+    assert (error.file, error.line, error.function) == ("sub/poke.cu", 2, "poke")
     assert f"*p = 1; // {tmp_path.name}" in str(error)
 
 

@@ -88,13 +88,11 @@ class Driver:
         context = self._context = Context(device, settings.host)
         self.operations = number(ffi.addressof(context.native.operations))
         self._dumper.connect()
-        self._device, self._memory = (
-            device,
-            (
-                ExportedMemory(context, device, self.info.memory_bytes)
-                if settings.isolated
-                else LocalMemory(context, device)
-            ),
+        self._device = device
+        self._memory = (
+            ExportedMemory(context, device, self.info.memory_bytes)
+            if settings.isolated
+            else LocalMemory(context, device)
         )
         self._stream = self._stamp_module = None
         with contextlib.ExitStack() as on_failure:

@@ -108,10 +108,12 @@ def fault_in_log(lines: Sequence[str], requested: bool) -> Fault | None:
 
 
 def failed_asserts(code: int, lines: Sequence[str]) -> list[FailedAssert]:
+    if code != ASSERT:
+        return []
     asserts = []
     for found in filter(None, map(_FAILED_ASSERT.fullmatch, lines)):
         file, line, function, *place, expression = found.groups()
         x, y, z, u, v, w = map(int, place)
         frame = Frame(file, int(line), None if function == "unknown" else function)  # Triton's
         asserts.append(FailedAssert(expression, frame, (x, y, z), (u, v, w)))
-    return asserts if code == ASSERT else []
+    return asserts

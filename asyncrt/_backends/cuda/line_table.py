@@ -10,10 +10,10 @@ import contextlib
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..._compiler.elf import Elf, name_in
+from ..._compiler.elf import Elf, Symbol, name_in
 from ..._errors import CompileError
 from ..evidence import Frame, UnreadableError
 
@@ -105,17 +105,17 @@ class _Unit:
             elif code:
                 for _ in range(self._operand_counts[code - 1]):
                     program.leb128()
-            elif (code := (extended := _Reader(program.take(program.leb128()))).fixed(1)) == (
-                _END_SEQUENCE
-            ):
-                yield [*rows, _Row(address, file, line, caller, name_at)]
-                rows, address, file, line, caller, name_at = [], 0, 1, 1, 0, 0
-            elif code == _SET_ADDRESS:
-                address = extended.fixed(8)
-            elif code == _INLINED_CALL:
-                caller, name_at = extended.leb128(), extended.leb128()
-            elif code == _SET_FUNCTION_NAME:
-                name_at = extended.leb128()
+            else:
+                extended = _Reader(program.take(program.leb128()))
+                if (code := extended.fixed(1)) == _END_SEQUENCE:
+                    yield [*rows, _Row(address, file, line, caller, name_at)]
+                    rows, address, file, line, caller, name_at = [], 0, 1, 1, 0, 0
+                elif code == _SET_ADDRESS:
+                    address = extended.fixed(8)
+                elif code == _INLINED_CALL:
+                    caller, name_at = extended.leb128(), extended.leb128()
+                elif code == _SET_FUNCTION_NAME:
+                    name_at = extended.leb128()
 
 
 def _path(folder: bytes, name: bytes) -> str:
@@ -129,6 +129,12 @@ def _path(folder: bytes, name: bytes) -> str:
             if b"\\" not in plain:
                 return plain.decode()
     return paths[-1].decode(errors="replace")
+
+
+def function_at(symbols: Iterable[Symbol], value: int) -> Symbol | None:
+    """The innermost. A function that was not inlined lies within each kernel's own code."""
+    functions = (x for x in symbols if x.kind == "STT_FUNC" and 0 <= value - x.value < x.size)
+    return min(functions, key=lambda each: each.size, default=None)
 
 
 def frames_at(image: Elf, address: int, symbol: str) -> list[Frame]:

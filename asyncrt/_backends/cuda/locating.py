@@ -20,7 +20,7 @@ from ..evidence import Frame, Sighting, Triple, UnreadableError
 from .core_file import CoreFile, Kind, Section
 from .faults import ASSERT, code_of_exception
 from .instructions import FREE, freedom, past_yield
-from .line_table import DAMAGE, frames_at
+from .line_table import DAMAGE, frames_at, function_at
 from .shortcut import read_log
 
 __all__ = ["read_dump", "read_log"]
@@ -154,16 +154,11 @@ class _Dump:
         return freedom(found[2].section, thread.address) if found else FREE
 
     def _find_function(self, address: int) -> tuple[int, Elf, Symbol] | None:
-        """With its module. A function that was not inlined lies within each kernel's own code."""
+        """With its module."""
         for module, image in self._images:
-            functions = [
-                each
-                for each in image.symbols.values()
-                if each.kind == "STT_FUNC" and each.section.address
-                if 0 <= address - each.value < each.size
-            ]
-            if functions:
-                return module, image, min(functions, key=lambda each: each.size)
+            loaded = (each for each in image.symbols.values() if each.section.address)
+            if function := function_at(loaded, address):
+                return module, image, function
         return None
 
     def _frames(self, addresses: list[int]) -> list[Frame]:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from ..._compiler import elf
 from ..evidence import LoadedKernel, Sighting, UnreadableError
 from .faults import ASSERT, logged_exception
-from .line_table import DAMAGE, frames_at
+from .line_table import DAMAGE, frames_at, function_at
 
 _RELOCATIONS = {".rela.debug_line": "<Q4xIq", ".rel.debug_line": "<Q4xI"}
 
@@ -27,17 +27,11 @@ def read_log(lines: Sequence[str], kernels: Iterable[LoadedKernel]) -> Sighting 
         for module, symbol, entry, binary in kernels:
             if 0 <= address - entry < len(binary) and binary.startswith(elf.MAGIC):
                 image = elf.Elf(binary)
-                own, offset = image.symbols[symbol].section, address - entry
-                functions = [
-                    each
-                    for each in image.symbols.values()
-                    if each.section is own and 0 <= offset - each.value < each.size
-                    if each.kind == "STT_FUNC"
-                ]
-                if functions:
+                own = image.symbols[symbol].section
+                within = (each for each in image.symbols.values() if each.section is own)
+                if function := function_at(within, address - entry):
                     _place_line_table(image, own, entry)
-                    name = min(functions, key=lambda each: each.size).name
-                    frames = frames_at(image, address, name)
+                    frames = frames_at(image, address, function.name)
                     return Sighting(frames, code, module=module, kernel=symbol)
     except DAMAGE as error:
         raise UnreadableError(f"the kernel's line table is damaged ({error})") from None
