@@ -50,8 +50,7 @@ _NO_OP_BYTES = 4 if platform.machine() == "aarch64" else 1
 # Merging the stores to threadIdx's members would take its address, after which no loop vectorises.
 _GCC_OPTIMISATIONS = ("-fwhole-program", "-fno-tree-slp-vectorize", "-fno-store-merging")
 # These keep each access in an instruction of its own line, for a fault to name. Without them a load
-# becomes part of whatever uses its value. Of twelve kernels, nine took within 3% of the time
-# without them. Three tight integer loops took 15 to 39% longer, for lack of `combine`.
+# becomes part of whatever uses its value. Their cost (see docs/cpu.md) is the lack of `combine`.
 _GCC_EXACT_LINES = (
     "-fno-tree-ter",
     "-fdisable-rtl-combine",
