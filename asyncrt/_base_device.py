@@ -7,6 +7,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Mapping
+from types import FrameType
 from typing import Any, Generic, Literal, Self, TypeVar
 
 import numpy as np
@@ -28,20 +29,24 @@ from ._operation import Operation
 from ._operations import transfers
 from ._operations.large_transfers import write_attempts
 from ._operations.stream_wait import follow_stream
+from ._placed import Placed, make_run, pack_call
 from ._queue import BaseQueue, make_upload
 from ._resources.allocation import GUARD_BYTE, GUARD_BYTES
+from ._resources.placements import Placement
 from ._resources.pool import Pool
-from ._resources.programs import Program
+from ._resources.programs import Program, Variable
 from ._resources.runtime import MAX_QUEUES
 from ._scheduler.scheduler import State
 from ._scheduler.work import Work
 from ._services import arrays, dlpack
 from ._services.feeds import FaultFeed
 from ._services.lifecycle import Lifecycle
+from ._services.placing import submit_placing
 from ._signal import Signal, read_count
 from ._values import is_integer, read_flag
 
 Memory = Literal["device", "host"]
+_T = TypeVar("_T")
 _Queue = TypeVar("_Queue", bound=BaseQueue[Any])
 
 
@@ -163,6 +168,30 @@ class BaseDevice(Generic[_Queue]):
         return await runtime.loop.to_completion(
             lambda: self._lifecycle.modules.load(image, sources, hostcalls), "asyncrt-load"
         )
+
+    async def _place(
+        self, function: Callable[..., _T], args: tuple[object, ...], caller: FrameType
+    ) -> Placed[_T]:
+        runtime = self._runtime
+        runtime.pump.check_loop()
+        runtime.check_usable()
+        runtime.check_room()
+        call = pack_call(self, "place", function, args)
+        if any(isinstance(span.allocation, Variable) for span in call.spans):
+            message = "place() takes no variable of a module, which a recovery moves; copy it"
+            raise ArgumentError(message)
+        work = make_run(self, call, call.spans, runtime.options.timeout, 0, caller)
+        work.idempotent = True
+        submit_placing(runtime, work, placement := Placement(call))
+        try:
+            await runtime.pump.wait(work)
+        except BaseException:
+            del placement, call, args  # which the traceback would keep
+            if not work.done and not runtime.closed:  # the caller was cancelled
+                runtime.scheduler.detach(work)
+                runtime.scheduler.cancel(work)
+            raise
+        return Placed(self, placement)
 
     async def _allocate(
         self, shape: ShapeLike, dtype: DType, memory: Memory, readonly: bool = False

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -14,8 +15,11 @@ from ._buffer import Buffer, ShapeLike
 from ._dtypes import DType
 from ._errors import public
 from ._module import Module
+from ._placed import Placed
 from ._queue import Queue
 from ._services.feeds import FaultFeed
+
+_T = TypeVar("_T")
 
 
 @public
@@ -74,6 +78,13 @@ class Device(BaseDevice["Queue[Device]"]):
     ) -> Buffer[Self]:
         """A copy of host data, or of another library's array. `readonly` keeps out writes."""
         return await self._array(data, dtype, memory, readonly)
+
+    async def place(self, function: Callable[..., _T], *args: object) -> Placed[_T]:
+        """Runs a function in the engine, and keeps its result there for `run`.
+
+        Each new engine calls it again, so it must not write to its arguments.
+        """
+        return await self._place(function, args, sys._getframe(1))
 
     async def synchronize(self) -> None:
         """Waits for all work so far, then raises the first unreceived failure."""

@@ -34,6 +34,7 @@ from ._kernel import Kernel, Launch, Parameter
 from ._module import Module
 from ._opening import devices, open_device
 from ._operation import Operation
+from ._placed import Placed
 from ._queue import Queue
 from ._services.arrays import strided
 from ._services.profiling import Timing
@@ -71,6 +72,7 @@ __all__ = [
     "OperationCancelledError",
     "OutOfMemoryError",
     "Parameter",
+    "Placed",
     "Pointer",
     "Queue",
     "QueueFullError",

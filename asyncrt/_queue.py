@@ -27,6 +27,7 @@ from ._operations import large_transfers, transfers
 from ._operations.call import Call
 from ._operations.launch import KernelWork
 from ._part import AnyDevice, Part
+from ._placed import Placed, make_run, pack_call, spans_named
 from ._resources.allocation import Span
 from ._resources.runtime import Runtime
 from ._scheduler.native import holds_lock
@@ -96,7 +97,7 @@ class BaseQueue(Part[AnyDevice]):
     """All of a queue that is the same on an event loop and on a blocking device."""
 
     def __init__(self, device: AnyDevice, name: str, priority: int = 0) -> None:
-        self._device, self._runtime = device, device._runtime
+        self._device, self._runtime, self._priority = device, device._runtime, priority
         self._lane = self._runtime.scheduler.open_lane(name, priority)
         self._lane.plain = not (self._runtime.options.checked or self._runtime.options.profile)
         self._pending_reads: transfers.PendingReads = {}
@@ -306,6 +307,30 @@ class BaseQueue(Part[AnyDevice]):
         spans = (each._span if isinstance(each, Buffer) else span_of_view(each) for each in args)
         used = tuple(span for span in spans if span and _is_reachable(span))
         return self._submit(Call(self._runtime, function, args, used), after)
+
+    @exclusive
+    def run(
+        self,
+        function: Callable[..., _T] | Placed[Callable[..., _T]],
+        *args: object,
+        reads: object = _NONE,
+        timeout: float | None = None,
+        after: After = _NONE,
+        idempotent: bool = False,
+    ) -> Operation[_T]:
+        """Runs a plain function where the engine is, with the queue's stream as the current one.
+
+        Buffers and device arrays in its arguments are shared, and the rest is pickled. `reads`
+        names those that it only reads. A fault in its kernels fails it as it would a launch.
+        """
+        self._check()
+        device, caller = self._device, sys._getframe(1)
+        seconds = read_timeout(self._runtime.options.timeout if timeout is None else timeout)
+        call = pack_call(device, "run", function, args)
+        only_read = [] if reads is _NONE else spans_named(device, reads)
+        work = make_run(device, call, only_read, seconds, self._priority, caller)
+        work.idempotent = read_flag(idempotent, "idempotent")
+        return self._submit(work, after)
 
     @exclusive
     def barrier(self, after: After = _NONE) -> Operation[None]:

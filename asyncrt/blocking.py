@@ -7,6 +7,7 @@ place of `await`. Buffers, kernels, operations, signals and errors are the class
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
@@ -22,6 +23,7 @@ from ._interrupts import interruptible, uninterruptible
 from ._loop.threads import ThreadLoop
 from ._module import BaseModule
 from ._part import AnyDevice, Part
+from ._placed import Placed
 from ._queue import BaseQueue
 from ._scheduler.native import locked
 from ._services.feeds import FaultFeed
@@ -149,6 +151,13 @@ class Device(BaseDevice["Queue[Device]"]):
     ) -> Buffer[Self]:
         """A copy of host data, or of another library's array. `readonly` keeps out writes."""
         return _wait(self, self._array(data, dtype, memory, readonly))
+
+    def place(self, function: Callable[..., _T], *args: object) -> Placed[_T]:
+        """Runs a function in the engine, and keeps its result there for `run`.
+
+        Each new engine calls it again, so it must not write to its arguments.
+        """
+        return _wait(self, self._place(function, args, sys._getframe(1)))
 
     def synchronize(self) -> None:
         """Waits for all work so far, then raises the first unreceived failure."""

@@ -26,6 +26,8 @@ AGAINST_PEERS = {
     "recovery": _TRIO,
     "faults": _TRIO,
     "tensors": _BOTH,
+    "functions": [("asyncio",)],
+    "candidates": _TRIO,
 }
 ON_ANY_DEVICE = {
     "options": _BOTH,

@@ -22,18 +22,22 @@ def is_running(pid: int) -> bool:
     return _status(pid)[:1] not in ([], ["Z"], ["X"])
 
 
-def children() -> set[int]:
+def children(parent: int | None = None) -> set[int]:
     """Those that have ended but have not been reaped count too."""
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    return {pid for pid in pids if _status(pid)[1:2] == [str(os.getpid())]}
+    return {pid for pid in pids if _status(pid)[1:2] == [str(parent or os.getpid())]}
+
+
+def descendants(parent: int | None = None) -> set[int]:
+    return {pid for child in children(parent) for pid in (child, *descendants(child))}
 
 
 def engines() -> set[int]:
-    """The children of this process that are running engines."""
+    """The processes below this one that run engines, or that fork them."""
     found = set()
-    for pid in children():
+    for pid in descendants():
         with contextlib.suppress(*_GONE):
-            if b"asyncrt._engine.child" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if b"from asyncrt._engine." in Path(f"/proc/{pid}/cmdline").read_bytes():
                 found.add(pid)
     return found
 

@@ -244,7 +244,7 @@ def testing_helpers():
 def replacements():
     device, module = blocking.Device, blocking.Module
     closing = {"aclose": close, "__aenter__": enter, "__aexit__": leave}
-    waiting = ("load", "empty", "zeros", "array", "synchronize")
+    waiting = ("load", "empty", "zeros", "array", "place", "synchronize")
     return testing_helpers() | {
         asyncrt: {
             "open_device": functools.wraps(blocking.open_device)(functools.partial(Opener)),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 class Capabilities(NamedTuple):
     dlpack_type: int  # of its device memory
     device_files: tuple[str, ...] = ()  # of which one exists if its kernel driver is there
+    started_file: str | None = None  # which a process has open once it has started the driver
     # Kernels run on the host's cores, in host memory, and so always in a process of their own.
     is_host: bool = False
     shares_streams: bool = False  # it has a sharing.py, and its `Driver` is a `SharingDriver`

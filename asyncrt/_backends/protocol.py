@@ -193,7 +193,26 @@ class Segment(NamedTuple):
     handle: bytes
 
 
+class Stream(Protocol):
+    """For other libraries' work in the engine. One thread uses it."""
+
+    handle: int
+
+    def begin(self, events: Sequence[int]) -> None:
+        """Makes the device the thread's current one, and the stream wait for these."""
+
+    def copy(self, to: int, source: int, size: int) -> None: ...
+
+    def finish(self) -> None:
+        """Blocks until its work has ended, and that of the default stream. Reports any fault."""
+
+    def release(self) -> None:
+        """It may outlive its driver, so this calls nothing of that."""
+
+
 class SharingDriver(Driver, Protocol):
+    def create_stream(self, priority: int) -> Stream: ...
+
     def open_segment(self, handle: bytes) -> int:
         """Maps memory of the program's process, and returns its address here."""
 
@@ -285,7 +304,7 @@ class LocatingModule(Protocol):
 
     def read_trace(self, binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]: ...
 
-    def read_dump(self, descriptor: int, modules: Collection[int]) -> list[Sighting]: ...
+    def read_dump(self, descriptor: int, modules: Collection[int] | None) -> list[Sighting]: ...
 
     def read_log(self, lines: Sequence[str], kernels: Iterable[LoadedKernel]) -> Sighting | None:
         """What the log already says of a fault in one of these, while its dump is under way."""

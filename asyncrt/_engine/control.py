@@ -135,6 +135,9 @@ class Control:
     def set_deadline(self, nanoseconds: int) -> None:
         lib.asyncrt_client_set_deadline(self.client, nanoseconds)
 
+    def add_deadline(self, nanoseconds: int) -> None:
+        lib.asyncrt_client_add_deadline(self.client, nanoseconds)
+
     def hear_replays(self, hears: bool) -> None:
         if self.client:
             lib.asyncrt_client_hear_replays(self.client, hears)

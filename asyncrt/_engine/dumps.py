@@ -18,11 +18,13 @@ class Dump:
     def __init__(self, path: str | None, stage_of: Callable[[str], DumpStage | None]) -> None:
         self.kept_at, self._stage_of = path, stage_of
         self._file = None if path else Descriptor(memory_file("asyncrt-dump"))
-        self.inherited: tuple[int, ...] = (self._file.number,) if self._file else ()
-        self.destination = path or f"/proc/self/fd/{self._file and self._file.number}"
         self.has_begun = False
         self.was_requested = False  # of a kernel that hangs, so it need not show a fault
         self._begun, self._ended = threading.Event(), threading.Event()
+
+    @property
+    def destination(self) -> str | Descriptor | None:
+        return self.kept_at or self._file
 
     def hear(self, line: str) -> DumpStage | None:
         """Takes each line of the engine's log."""

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import logging
 import os
 import pickle
+import select
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from .._backends.evidence import DumpStage
 from . import wire
+from .child import STOP_SIGNAL
 from .dumps import Dump
+from .memory import Descriptor
+from .processes import Process, Starter
 from .server import Server, remove_scratch
 
 logger = logging.getLogger("asyncrt.engine")
 
-# Without `site` the child starts sooner; it is handed the program's own search path instead.
-_BOOTSTRAP = """
-import sys
-sys.path[:] = sys.argv[3:]
-from asyncrt._engine.child import main
-main(sys.argv[2], *map(int, sys.argv[1].split()))
-"""
 _LONGEST_LINE, _KEPT_LINES = 65536, 1000
 
 
@@ -70,11 +65,38 @@ class LocalEngine:
         self.server.close(kept)
 
 
+class _Output(io.RawIOBase):
+    """What an engine prints. It ends when the engine does, whoever else still holds the pipe."""
+
+    def __init__(self, pipe: Descriptor, lifeline: socket.socket, process: Process) -> None:
+        self._pipe, self._lifeline, self._process = pipe, lifeline.fileno(), process
+        self.status: int | None = None
+        self._poll = select.poll()
+        self._poll.register(pipe.number, select.POLLIN)
+        self._poll.register(self._lifeline, select.POLLRDHUP)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self.status is None and self._lifeline in dict(self._poll.poll()):
+            self.wait()
+        try:
+            return os.readv(self._pipe.number, [buffer])
+        except BlockingIOError:
+            return 0
+
+    def wait(self) -> int:
+        if self.status is None:
+            self.status = self._process.wait()
+            os.set_blocking(self._pipe.number, False)
+        return self.status
+
+
 class ChildEngine:
     def __init__(
         self,
-        descriptors: tuple[int, ...],
-        cores: frozenset[int],
+        starter: Starter,
         on_trouble: Callable[[], None],
         dump: Dump | None = None,
         scratch: str = "",
@@ -84,24 +106,19 @@ class ChildEngine:
         `scratch` is a folder that it may create.
         """
         self.ending: str | None = None  # how the process ended, once it has
+        self.status = 0  # likewise, as `subprocess` has it
+        self.stacks: Descriptor | None = None  # once it has run a function: see faulthandler
         self.dump, self.scratch, self._on_trouble = dump, scratch, on_trouble
         self._lines: deque[str] = deque(maxlen=_KEPT_LINES)
         self._lock = threading.Lock()  # between sending on the lifeline and closing it
-        self._lifeline, theirs = _socket_pair()
-        paths = [*map(os.path.abspath, sys.path), str(Path(__file__).parents[2])]
-        numbers = " ".join(map(str, [theirs.fileno(), *cores]))
-        with theirs, contextlib.ExitStack() as on_failure:
+        self._lifeline, theirs = wire.socket_pair()
+        with theirs, contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             on_failure.callback(self._lifeline.close)
-            self._process = subprocess.Popen(
-                [sys.executable, "-S", "-P", "-u", "-c", _BOOTSTRAP, numbers, scratch, *paths],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), *descriptors, *(dump.inherited if dump else ())),
-                process_group=0,  # so that Ctrl-C reaches only the program
-            )
+            self._pipe, output = map(Descriptor, os.pipe())
+            always.callback(output.close)
+            on_failure.callback(self._pipe.close)
+            self._process = starter.start(scratch, theirs.fileno(), output.number)
             on_failure.pop_all()
-        logger.debug("engine %d started", self._process.pid)
         self._reaper = threading.Thread(target=self._reap, name="asyncrt-reaper", daemon=True)
         try:
             self._reaper.start()
@@ -112,9 +129,10 @@ class ChildEngine:
 
     def _reap(self) -> None:
         """Logs what the engine prints, a line at a time, until it ends."""
-        assert self._process.stdout
+        logger.debug("engine %d started", self._process.pid)
+        raw_output = _Output(self._pipe, self._lifeline, self._process)
         levels = logging.getLevelNamesMapping()
-        with self._process.stdout as output:
+        with io.BufferedReader(raw_output) as output:
             while raw := output.readline(_LONGEST_LINE):
                 line = raw.decode(errors="replace").rstrip()
                 self._lines.append(line)
@@ -124,7 +142,8 @@ class ChildEngine:
                     if stage is DumpStage.BEGUN:
                         self._on_trouble()
                 logger.log(level, "engine %d: %s", self._process.pid, line)
-        code = self._process.wait()
+        code = self.status = raw_output.wait()
+        self._pipe.close()
         with self._lock:
             self._lifeline.close()
         remove_scratch(self.scratch)
@@ -144,7 +163,7 @@ class ChildEngine:
 
     def request(self, name: str, *args: object, timeout: float | None = None) -> Any:
         """Calls a method of the child's `Server`. Blocks. A child that is too slow is killed."""
-        ours, theirs = _socket_pair()
+        ours, theirs = wire.socket_pair()
         ours.settimeout(timeout)
         try:
             with ours:
@@ -163,7 +182,12 @@ class ChildEngine:
         return self._reaper.is_alive()
 
     def kill(self) -> None:
-        self._process.kill()
+        self._process.send_signal(signal.SIGKILL)
+
+    def end_with_stacks(self, seconds: float) -> None:
+        """Blocks. It writes down where its Python threads are, which needs no GIL, and ends."""
+        self._process.send_signal(STOP_SIGNAL)
+        self._reaper.join(seconds)
 
     def wait(self) -> None:
         """Blocks until the process, and with it every kernel that it ran, has ended."""
@@ -172,11 +196,4 @@ class ChildEngine:
     def disown(self) -> None:
         """In a forked child: the engine must still notice when the real program has gone."""
         self._lifeline.close()
-        self._process.returncode = 0
-
-
-def _socket_pair() -> tuple[socket.socket, socket.socket]:
-    pair = socket.socketpair()
-    for end in pair:
-        end.setblocking(True)  # whatever default timeout the program has set
-    return pair
+        self._process.disown()

@@ -7,15 +7,17 @@ import errno
 import functools
 import logging
 import os
+import threading
 from collections.abc import Callable
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
-from .._backends import driver_module
+from .._backends import capabilities_of, driver_module
 from .._backends.evidence import Fault
 from .._backends.protocol import DeviceInfo, Function, Settings, SharingDriver
 from .._binding import native
 from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
 from .memory import Descriptor, Extent, check
+from .wire import socket_pair
 
 _ffi, _lib = native("core")
 logger = logging.getLogger("asyncrt.engine")
@@ -28,7 +30,7 @@ class Opening(NamedTuple):
     backend: str
     ordinal: int
     isolated: bool
-    core_dump: str | None
+    core_dump: str | Descriptor | None
     profile: bool
     control: Extent
     memory_descriptor: int  # these two have the same number in a child as in the program
@@ -81,6 +83,11 @@ def _request(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 
 
 class Server:
+    def __init__(self, prepare_for_functions: Callable[[], Descriptor] | None = None) -> None:
+        """An isolated engine gives what readies its process, and returns its file of stacks."""
+        self._prepare_for_functions = prepare_for_functions
+        self._placed: dict[int, object] = {}
+
     @_request
     def open(self, opening: Opening) -> tuple[DeviceInfo, bool]:
         """Also says whether each lane has a thread. Dispatching does not start yet."""
@@ -99,11 +106,13 @@ class Server:
         if not self._engine:
             raise MemoryError
         host = int(_ffi.cast("uintptr_t", _lib.asyncrt_engine_host(self._engine)))
+        if isinstance(dump := opening.core_dump, str):
+            os.umask(0o077)  # only the user may read a dump
         settings = Settings(
             opening.ordinal,
             opening.isolated,
             host,
-            opening.core_dump,
+            f"/proc/self/fd/{dump.number}" if isinstance(dump, Descriptor) else dump,
             opening.profile,
             opening.dumps_memory,
             opening.scratch,
@@ -193,6 +202,30 @@ class Server:
         for address in list(self._segments):
             self.close_segment(address)
 
+    @_request
+    def open_worker(self, priority: int) -> tuple[Descriptor, int, Descriptor | None]:
+        """Returns its socket, its thread's ident, and the file in which a crash leaves stacks."""
+        from .._functions.worker import Worker  # which most engines start sooner without
+
+        stacks = self._prepare_for_functions() if self._prepare_for_functions else None
+        capabilities, stream = capabilities_of(self._opening.backend), None
+        if capabilities.shares_streams:
+            stream = cast(SharingDriver, self.driver).create_stream(priority)
+        ours, theirs = socket_pair()
+        connection = Descriptor(theirs.detach())
+        place = capabilities.dlpack_type, self._opening.ordinal
+        worker = Worker(ours, place, stream, self._placed, stacks.number if stacks else None)
+        thread = threading.Thread(target=worker.serve, name="asyncrt-function", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            ours.close()
+            raise OutOfMemoryError(f"the engine cannot start a thread: {error}") from error
+        return connection, thread.ident or 0, stacks
+
+    def forget(self, key: int) -> None:
+        self._placed.pop(key, None)
+
     def tables(self) -> tuple[int, int]:
         """For direct calls: the addresses of the back end, and of the functions by index."""
         functions = _lib.asyncrt_engine_functions(self._engine)
@@ -242,6 +275,7 @@ class Server:
     def close(self, kept: list[tuple[int, int]]) -> None:
         """Lanes go before the code and the memory that they use. The `kept` allocations stay."""
         self.stop()
+        self._placed.clear()
         for key in list(self._modules):
             _attempt(self.unload, key)
         for address, size in self._allocated.copy().items() - kept:

@@ -13,6 +13,15 @@ from typing import Any
 
 from .memory import Descriptor
 
+_ROOM = socket.CMSG_SPACE(4 * 4)  # for that many descriptors
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setblocking(True)  # whatever default timeout the program has set
+    return pair
+
 
 def send(connection: socket.socket, value: object) -> None:
     numbers: list[int] = []
@@ -36,7 +45,7 @@ def receive(connection: socket.socket) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, index: int) -> Descriptor:
             # With no room for one in this process, the message comes without it.
-            return descriptors[index] if descriptors else Descriptor(-1)
+            return descriptors[index] if index < len(descriptors) else Descriptor(-1)
 
     with connection.makefile("rb") as stream:
         value = Unpickler(stream).load()
@@ -45,8 +54,8 @@ def receive(connection: socket.socket) -> Any:
 
 
 def receive_descriptors(connection: socket.socket) -> list[int]:
-    """One byte, with the descriptor that came with it, if any."""
-    data, extras, _, _ = connection.recvmsg(1, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC)
+    """One byte, with the descriptors that came with it, if any."""
+    data, extras, _, _ = connection.recvmsg(1, _ROOM, socket.MSG_CMSG_CLOEXEC)
     if not data:
         raise EOFError
     return [number for _, _, raw in extras for number in memoryview(raw).cast("i")]

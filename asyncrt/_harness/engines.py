@@ -124,6 +124,7 @@ class _RecordingSupervisor(Supervisor):
             raise
 
     async def request(self, name: str, *args: Any) -> Any:
+        self.uncertain |= name == "open_worker"  # a function can leave anything behind
         if name == "load":
             self.module_keys |= {args[0].key}
             # CUDA's own heap is small, and nothing but a new process empties it.

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import traceback
-from collections.abc import Callable, Iterator
-from types import FunctionType, TracebackType
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._interrupts import run_interruptibly
+from .._tracebacks import lines_of, traceback_of
 from .base import Loop
 
 _Error = TypeVar("_Error", bound=BaseException)
@@ -44,36 +43,18 @@ def _has(
     return BaseExceptionGroup("", [error]).subgroup(kinds) is not None
 
 
-def _blank() -> Iterator[None]:
-    yield
-
-
-def _lines_only(original: TracebackType | None) -> TracebackType | None:
-    """The same traceback over empty frames.
+def shed_frames(error: _Error) -> _Error:
+    """Keeps the lines of a traceback, but not its variables, which may be buffers.
 
     Clearing the real frames would leave their closures, and close any that is suspended.
     """
-    copy = None
-    for frame, line in reversed(list(traceback.walk_tb(original))):
-        code = frame.f_code
-        blank = _blank.__code__.replace(
-            co_filename=code.co_filename,
-            co_name=code.co_name,
-            co_qualname=code.co_qualname,
-            co_firstlineno=code.co_firstlineno,
-        )
-        copy = TracebackType(copy, FunctionType(blank, {})().gi_frame, -1, line or 0)
-    return copy
-
-
-def shed_frames(error: _Error) -> _Error:
-    """Keeps the lines of a traceback, but not its variables, which may be buffers."""
     waiting: list[BaseException | None] = [error]
     seen = set()
     while waiting:
         if (each := waiting.pop()) is not None and id(each) not in seen:
             seen.add(id(each))
-            each.with_traceback(_lines_only(each.__traceback__))  # a frozen dataclass allows this
+            lines = traceback_of(lines_of(each.__traceback__))
+            each.with_traceback(lines)  # a frozen dataclass allows this
             waiting += each.__cause__, each.__context__
             waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
     return error

@@ -76,7 +76,7 @@ class Pump:
         try:
             if work.done:
                 yield from loop.checkpoint()
-            elif work.sequence and work.lane.in_flight <= SHALLOW:  # type: ignore[union-attr]
+            elif work.lane.in_flight <= SHALLOW if work.sequence else work.ends_soon:  # type: ignore[union-attr]
                 # The checkpoint comes first, so that its cost hides behind the device's latency.
                 yield loop.turn
                 if loop.check_cancelled:

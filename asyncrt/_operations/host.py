@@ -18,7 +18,6 @@ class HostWork(Work):
 
     runs_on_host = needs_head = True
     context: Context | None = None
-    started_ns = 0
     stop_error: BaseException | None = None  # set once it has been asked to stop
     cancel_task: Callable[[], object] | None = None
 
@@ -33,7 +32,7 @@ class HostWork(Work):
 
     async def _main(self) -> None:
         error: BaseException | None = None
-        self.started_ns, returned = time.monotonic_ns(), False
+        self.started_ns, returned = self.started_ns or time.monotonic_ns(), False
         try:
             if not self.stop_error:
                 self.result, returned = await self.run(), True

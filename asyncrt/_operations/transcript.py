@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import codecs
-import logging
-import signal
 from collections.abc import Sequence
 
 from .._engine.control import Message, lib
-from .._loop.output import print_interruptibly
+from .._loop import output
 from .._messages import payloads
 from .._resources.programs import Program
 from .._scheduler.work import Work
 from .hostcalls import Hostcalls
 
 MAX_OUTPUT_BYTES = 16 << 20  # of one launch
-
-logger = logging.getLogger("asyncrt")
 
 
 class Transcript:
@@ -69,14 +65,7 @@ class Transcript:
             self._decoder = self._decoder or codecs.getincrementaldecoder("utf-8")("replace")
             text = self._decoder.decode(self._output[self._echoed :], final)
             self._echoed = len(self._output)
-            try:
-                print_interruptibly(text + (self._loss() if final else ""))
-            except KeyboardInterrupt:  # a full pipe must not outlast Ctrl-C
-                self._echo = False
-                signal.raise_signal(signal.SIGINT)  # for when the scheduler is done
-            except Exception as error:  # a broken stdout must not fail an unrelated awaiter
-                self._echo = False
-                logger.warning("a kernel's output could not be echoed: %r", error)
+            self._echo = output.echo(text + (self._loss() if final else ""))
 
     def close(self) -> None:
         """From now on it keeps only the output."""

@@ -15,6 +15,7 @@ from .._scheduler.native import Contents
 from .._scheduler.work import Work
 from .allocation import Allocation, Span
 from .segments import Import, Segments
+from .supervisor import Engine
 
 
 class Mark:
@@ -108,17 +109,35 @@ class Remote(Borrowed):
 
     @property
     def address(self) -> int:  # type: ignore[override]
-        return self._segment.shift if self._segment else self._base
+        return self._segments.shift(self._segment) if self._segment else self._base
 
     def shown_address(self, span: Span) -> int:
         return span.start if self._segment else span.address
+
+    async def address_in(self, successor: Engine) -> int:
+        if not self._segment:
+            return self._base
+        await self._segments.map_into(self._segment, successor)
+        return self._segments.shift(self._segment, successor)
+
+    @property
+    def is_reachable(self) -> bool:
+        return not self.ready and (not self._segment or self._segments.is_mapped(self._segment))
+
+    async def reach(self) -> None:
+        segments = self._segments
+        if self._segment:
+            await segments.map(self._segment)
+        if self.ready:
+            await segments.loop.in_thread(segments.sharing.wait, self.ready.event)
+            self.ready = None
 
     def approach(self, work: Work, span: Span) -> bytes | None:
         self.check(work, span)
         if self._problem:
             problem, self._problem = self._problem, None
             raise problem
-        if not self.ready and (not self._segment or self._segments.is_mapped(self._segment)):
+        if self.is_reachable:
             return b""
         if not self._waiting:
             self._segments.loop.spawn(self._prepare, "asyncrt-import")
@@ -127,13 +146,8 @@ class Remote(Borrowed):
         return None
 
     async def _prepare(self) -> None:
-        segments = self._segments
         try:
-            if self._segment:
-                await segments.map(self._segment)
-            if self.ready:
-                await segments.loop.in_thread(segments.sharing.wait, self.ready.event)
-                self.ready = None
+            await self.reach()
         except AsyncRTError as error:
             self._problem = error.with_traceback(None)
         waiting, self._waiting = self._waiting, []

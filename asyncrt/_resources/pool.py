@@ -26,6 +26,7 @@ RESERVE_BYTES = 64 << 20  # of unused slabs, which a pool keeps
 _SMALLEST_SLAB, _LARGEST_SLAB = 4 << 20, 128 << 20
 # Larger blocks get a slab to themselves, so that a small block never pins a large slab.
 _LARGEST_SHARED_BLOCK = 64 << 20
+_MAX_QUARANTINED = 1000  # blocks, however small
 _BATCH = 500  # blocks that are seen to between two turns of the loop
 
 
@@ -62,7 +63,8 @@ class Pool:
     def _give_back(self, block: Block, exported: bool) -> None:
         self._live.pop(block.address, None)
         self._returned.append((block, exported))
-        if self.held_bytes > RESERVE_BYTES or block.slab.single_use:
+        is_crowded = exported and len(self._quarantine) > _MAX_QUARANTINED
+        if self.held_bytes > RESERVE_BYTES or block.slab.single_use or is_crowded:
             self.on_surplus()
 
     def _reclaim_some(self) -> None:
@@ -258,7 +260,8 @@ class Pool:
         return spent + [x for x in kept if (room := room - x.size) < 0 if x.used_at <= since]
 
     def has_much_in_quarantine(self) -> bool:
-        return sum(block.size for block in self._quarantine) > RESERVE_BYTES
+        blocks = self._quarantine
+        return len(blocks) > _MAX_QUARANTINED or sum(each.size for each in blocks) > RESERVE_BYTES
 
     async def release(self, slabs: list[Slab]) -> None:
         """Gives back those that are unused. On a GPU that waits for running kernels."""
@@ -286,6 +289,15 @@ class Pool:
     def exports(self) -> list[Allocation]:
         """Those that another library holds now."""
         return [each for each in self.exported if each.block and each.loans()]
+
+    def exports_at(self, address: int) -> list[Allocation]:
+        """Those in the slab that has this address of the program's, if any has."""
+        exported = (each for each in self.slabs if each.shift is not None)
+        slab = next(
+            (x for x in exported if 0 <= address - x.address - (x.shift or 0) < x.size), None
+        )
+        found = (each for each in self.exported if each.block and each.block.slab is slab)
+        return [each for each in found if each.loans()] if slab else []
 
     def nearest(self, address: int) -> Allocation | None:
         """The user's allocation that holds the address, or else the nearest one in its slab."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 
 from .._backends import capabilities_of, faults_module
 from .._backends.protocol import DeviceInfo, Sharing
@@ -14,10 +15,12 @@ from .._options import Options
 from .._scheduler.scheduler import Scheduler, State
 from .._scheduler.work import Work
 from .borrowed import ForeignMemory
+from .placements import Placement
 from .pool import Pool
 from .segments import Segments
 from .signals import Signals
 from .supervisor import Supervisor
+from .workers import Workers
 
 MAX_QUEUES = 1000  # the remaining lanes are the runtime's own
 
@@ -38,6 +41,9 @@ class Runtime:
         self.pools = list(dict.fromkeys([self.device_pool, self.host_pool]))
         self.foreign_memory = self.scheduler.foreign_memory = ForeignMemory()
         self.segments = Segments(self.supervisor)
+        self.workers = Workers(self.supervisor)
+        # By key, and so each after those that it needs.
+        self.placements = weakref.WeakValueDictionary[int, Placement]()
         self.signals = Signals(loop, self.scheduler, control)
         self.service = self.scheduler.open_lane("(service)")  # for work that belongs to no queue
 

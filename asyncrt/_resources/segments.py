@@ -7,12 +7,15 @@ closed.
 
 from __future__ import annotations
 
+import contextlib
 import time
 import weakref
 from collections.abc import Callable
 
 from .. import _backends
 from .._backends.protocol import Segment, Sharing
+from .._engine.hosting import EngineDiedError
+from .._errors import AsyncRTError
 from .._loop import Parked
 from .supervisor import Engine, Supervisor
 
@@ -20,8 +23,8 @@ from .supervisor import Engine, Supervisor
 class Import:
     def __init__(self, segment: Segment) -> None:
         self.segment = segment
-        self.engine: Engine | None = None  # that has mapped it
-        self.shift = 0  # from the program's addresses to that engine's
+        # From the program's addresses to those of each engine that has mapped it.
+        self.shifts: weakref.WeakKeyDictionary[Engine, int] = weakref.WeakKeyDictionary()
         self.users = 0
         self.used_at = 0.0
 
@@ -53,7 +56,17 @@ class Segments:
         self.on_idle()
 
     def is_mapped(self, wanted: Import) -> bool:
-        return wanted.engine is self._supervisor.engine
+        return self._supervisor.engine in wanted.shifts
+
+    def shift(self, wanted: Import, engine: Engine | None = None) -> int:
+        engine = engine or self._supervisor.engine
+        return wanted.shifts.get(engine, 0) if engine else 0
+
+    async def map_into(self, wanted: Import, successor: Engine) -> None:
+        """The present engine has had it, so any segment that was in its way has been closed."""
+        if successor not in wanted.shifts:
+            address = await self._supervisor.ask(successor, "open_segment", wanted.segment.handle)
+            wanted.shifts[successor] = address - wanted.segment.start
 
     async def map(self, wanted: Import) -> None:
         start, size, handle = wanted.segment
@@ -67,7 +80,8 @@ class Segments:
             await self._close(was_freed)
             if not self.is_mapped(wanted):
                 address = await self._supervisor.request("open_segment", handle)
-                wanted.engine, wanted.shift = self._supervisor.engine, address - start
+                assert self._supervisor.engine
+                wanted.shifts[self._supervisor.engine] = address - start
         finally:
             self._end_turn()
 
@@ -86,8 +100,15 @@ class Segments:
         for key, each in list(self._imports.items()):
             if not each.users and chosen(each):
                 del self._imports[key]
-                if self.is_mapped(each):
-                    await self._supervisor.tell("close_segment", each.segment.start + each.shift)
+                for engine, shift in list(each.shifts.items()):
+                    await self._unmap(engine, each.segment.start + shift)
+
+    async def _unmap(self, engine: Engine, address: int) -> None:
+        if engine is self._supervisor.engine:
+            await self._supervisor.tell("close_segment", address)
+        elif not engine.ending:
+            with contextlib.suppress(AsyncRTError, EngineDiedError):
+                await self._supervisor.ask(engine, "close_segment", address)
 
     async def _take_turn(self) -> None:
         while self._busy:

@@ -16,6 +16,7 @@ from .._backends.protocol import DeviceInfo, LoggedFaultsModule
 from .._engine.control import Control
 from .._engine.dumps import Dump
 from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
+from .._engine.processes import Starter
 from .._engine.server import Opening
 from .._errors import AsyncRTError, DriverError, OutOfMemoryError
 from .._loop import Loop, Parked
@@ -46,6 +47,8 @@ class Supervisor:
         self.options, self.loop, self.scheduler, self.control = options, loop, scheduler, control
         self.engine: Engine | None = None  # which may have ended, or not be ready yet
         self.children: list[ChildEngine] = []  # with the next engine, and any that is still ending
+        inherited = control.file.descriptor.number, control.exception_bell.number
+        self.starter = Starter(inherited, options.cores)
         self._capabilities = capabilities_of(options.backend)
         self.no_dumps: str | None = None  # why the driver is not asked for them after all
         if self._capabilities.dumps_core and not options.core_dump and _DUMP_VARIABLE in os.environ:
@@ -83,11 +86,14 @@ class Supervisor:
         return self.no_dumps or "the driver wrote no core dump that shows it"
 
     def fault(self) -> Fault | None:
-        """Of the present engine. One that dumps core says so only in its log."""
-        fault, engine = self.control.fault(), self.engine
-        if not fault and isinstance(engine, ChildEngine) and engine.dump and engine.dump.has_begun:
+        """Of the present engine."""
+        return self.control.fault() or self.logged_fault(self.engine)
+
+    def logged_fault(self, engine: Engine | None) -> Fault | None:
+        """One that dumps core tells of its fault only in its log."""
+        if isinstance(engine, ChildEngine) and engine.dump and engine.dump.has_begun:
             return self._logged_faults.fault_in_log(engine.last_words, engine.dump.was_requested)
-        return fault
+        return None
 
     @property
     def _logged_faults(self) -> LoggedFaultsModule:
@@ -108,8 +114,7 @@ class Supervisor:
             scratch = os.path.join(scratch or "/tmp", f"asyncrt-{os.urandom(8).hex()}")
         stage_of = self._logged_faults.dump_stage if dumps_core else lambda line: None
         dump = Dump(path, stage_of) if path or scratch else None
-        inherited = control.file.descriptor.number, control.exception_bell.number
-        engine = ChildEngine(inherited, options.cores, control.exception_bell.ring, dump, scratch)
+        engine = ChildEngine(self.starter, control.exception_bell.ring, dump, scratch)
         self.children = [*filter(ChildEngine.is_alive, self.children), engine]
         return engine
 
@@ -149,9 +154,11 @@ class Supervisor:
 
     def end_children(self) -> None:
         """The same for all, where nothing can be awaited."""
+        self.starter.stop()
         for child in self.children:
             child.kill()
             child.wait()
+        self.starter.wait()
 
     def end_engine(self, cause: BaseException) -> None:
         """As a fault would."""

@@ -189,6 +189,18 @@ class Scheduler(_Scheduler):
         if work is work.lane.first:
             work.lane.start_clock()
 
+    def set_deadline(self, step: Work, nanoseconds: int) -> None:
+        """For work that is running on the host, and that a recovery can stop. 0 means none."""
+        assert step.lane
+        step.lane.deadline = nanoseconds
+        if nanoseconds and self.state < State.LOST:
+            self._control.add_deadline(nanoseconds)
+
+    def take_back(self, step: Work) -> None:
+        """While suspended: work that was running on the host will be started again."""
+        assert step.lane
+        step.lane.step, step.lane.deadline = None, 0
+
     def suspend(self) -> None:
         """Nothing more starts, on the device or the host."""
         self.state = max(self.state, State.SUSPENDED)
@@ -359,15 +371,16 @@ class Scheduler(_Scheduler):
         elif cause:
             self._stop(work, cause)
             return True
-        elif work.runs_on_host:
-            lane.step = work
-            work.start()
-            return True
         else:
             try:
-                commands = work.build()
+                commands = None if work.runs_on_host else work.build()
+                starts_on_host = work.runs_on_host and work.can_start()
             except AsyncRTError as error:
                 self._fail(work, error.with_traceback(None))
+                return True
+            if starts_on_host:
+                lane.step = work
+                work.start()
                 return True
             if commands is not None and self.observer:
                 commands = self.observer.starting(work, commands)

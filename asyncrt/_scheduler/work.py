@@ -37,6 +37,8 @@ class Work(_Work):
     needs_head = False  # starts only once its lane has nothing in flight
     runs_on_host = False  # runs by `start`, not by `build`, and holds its lane meanwhile
     may_run_again = True  # if an engine ends under it
+    ends_soon = False  # as it runs on the host: an awaiter should `spin` before it sleeps
+    started_ns = 0  # when it began to run on the host
     interruptions = 0
     refusal = 0  # the driver's code, if it refused a command
     cause: Failure | None = None  # as it concludes: the failure that makes its result worthless
@@ -45,6 +47,10 @@ class Work(_Work):
     def build(self) -> bytes | None:
         """Its commands, or `None` if it must wait. It may be asked again, and may raise to fail."""
         return b""
+
+    def can_start(self) -> bool:
+        """As `build`, for work that is `runs_on_host`."""
+        return True
 
     def start(self) -> None:
         """Starts work that is `runs_on_host`, which must go on to call `Scheduler.complete`."""

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from .._backends.evidence import Fault
 from .._engine.hosting import ChildEngine
 from .._errors import DriverError, KernelAbortedError, OperationCancelledError
-from .._operations.launch import KernelWork, Suspicion
+from .._operations.execution import Execution, Suspicion
+from .._operations.run import Run
 from .._resources.runtime import Runtime
 from .._scheduler.failures import headline
 from .._scheduler.work import Lane, Work
@@ -28,6 +29,8 @@ class Verdict(NamedTuple):
 def running(runtime: Runtime, lane: Lane) -> Work | None:
     """What the device may be running now."""
     head = lane.first
+    if isinstance(head, Run):
+        return head if head.worker else None
     taken = head and head.sequence and runtime.control.was_taken(lane.index, head.sequence)
     return head if taken else None
 
@@ -36,12 +39,12 @@ def interrupted(runtime: Runtime, overdue: list[Work]) -> list[Work]:
     lanes = runtime.scheduler.lanes.values()
     heads = [work for lane in lanes if (work := running(runtime, lane))]
     if runtime.control.damaged:  # nothing says how far each lane got, and no kernel may run twice
-        heads = [work for lane in lanes for work in lane.flight()]
+        heads = [x for x in heads if not x.sequence] + [x for lane in lanes for x in lane.flight()]
     return heads + [work for work in overdue if not work.done and work not in heads]
 
 
-def kernels_among(works: list[Work]) -> list[KernelWork]:
-    return [work for work in works if isinstance(work, KernelWork)]
+def executions_among(works: list[Work]) -> list[Execution]:
+    return [work for work in works if isinstance(work, Execution)]
 
 
 async def gather_evidence(
@@ -49,9 +52,10 @@ async def gather_evidence(
 ) -> None:
     """Ends the work that the counters and messages account for, and looks into the rest."""
     runtime.scheduler.listen(force=True)
+    runtime.workers.drain()
     await runtime.pump.catch_up()
     runtime.signals.resolve_in_flight()
-    await examine(runtime, engine, evidence, kernels_among(interrupted(runtime, overdue)))
+    await examine(runtime, engine, evidence, executions_among(interrupted(runtime, overdue)))
 
 
 def blame(
@@ -60,15 +64,15 @@ def blame(
     """Fails each kernel that may have been running, unless it is to run again on the `engine`'s
     successor. Returns what ended the engine."""
     heads = interrupted(runtime, overdue)
-    verdicts, cause = _judge(runtime, kernels_among(heads), overdue, evidence)
+    verdicts, cause = _judge(runtime, executions_among(heads), overdue, evidence)
     is_unexplained = cause is None  # so any of them may have killed the process
     if cause is None:
         cause = DriverError(f"the engine of {runtime.name} {engine and engine.ending}")
     errors: dict[Work, BaseException] = {}
-    in_doubt, going_on = list[KernelWork](), list[KernelWork]()
+    in_doubt, going_on = list[Execution](), list[Execution]()
     for head in heads:
         head.interruptions += 1
-        if not isinstance(head, KernelWork):
+        if not isinstance(head, Execution):
             if head.interruptions > _MAX_INTERRUPTIONS:
                 errors[head] = DriverError(
                     f"the engine died each time that it ran {head.describe()}"
@@ -97,14 +101,14 @@ def blame(
     return cause
 
 
-def _aborted(runtime: Runtime, work: KernelWork, cause: BaseException) -> BaseException:
+def _aborted(runtime: Runtime, work: Execution, cause: BaseException) -> BaseException:
     deed = f"was stopped because of {headline(cause)}"
     error = work.error(KernelAbortedError, deed, runtime.supervisor.prospect)
     error.__cause__ = cause
     return error
 
 
-def _obstacle(runtime: Runtime, work: KernelWork, is_suspect: bool) -> str | None:
+def _obstacle(runtime: Runtime, work: Execution, is_suspect: bool) -> str | None:
     """To running an idempotent launch again."""
     if runtime.control.damaged:
         return "later work on its queue may have run"
@@ -117,21 +121,20 @@ def _obstacle(runtime: Runtime, work: KernelWork, is_suspect: bool) -> str | Non
 
 def _update_suspicions(
     runtime: Runtime,
-    suspects: list[KernelWork],
+    suspects: list[Execution],
     verdicts: dict[Work, Verdict],
     has_other_cause: bool,
 ) -> None:
     """Running alone holds the device up. So where something else may be the cause, a launch gets
     the benefit of the doubt the first time, and always if it had long been running."""
-    culprits = kernels_among([work for work, verdict in verdicts.items() if verdict.is_certain])
+    culprits = executions_among([work for work, verdict in verdicts.items() if verdict.is_certain])
     if any(work.suspicion for work in culprits):  # which clears the other suspects
         for lane in runtime.scheduler.lanes.values():
-            if isinstance(lane.first, KernelWork) and lane.first.suspicion:
+            if isinstance(lane.first, Execution) and lane.first.suspicion:
                 lane.first.suspicion = None
     for work in suspects:
-        assert work.lane
-        accepted = runtime.control.held_until(work.lane.index, work.sequence)
-        seconds = (time.monotonic_ns() - max(accepted, runtime.supervisor.started_ns)) / 1e9
+        start = max(work.running_since(), runtime.supervisor.started_ns)
+        seconds = (time.monotonic_ns() - start) / 1e9
         count = work.suspicion.count + 1 if work.suspicion else 1
         if has_other_cause and seconds > _LONG_SECONDS:
             work.suspicion = None
@@ -140,7 +143,7 @@ def _update_suspicions(
 
 
 def _judge(
-    runtime: Runtime, kernels: list[KernelWork], overdue: list[Work], evidence: Evidence
+    runtime: Runtime, kernels: list[Execution], overdue: list[Work], evidence: Evidence
 ) -> tuple[dict[Work, Verdict], BaseException | None]:
     """The errors of those that may be to blame, and the cause that bystanders are given."""
     demand, runtime.supervisor.demand = runtime.supervisor.demand, None
@@ -162,6 +165,9 @@ def _judge(
             return verdicts, verdicts[next(iter(suspects))].error
         runtime.scheduler.ledger.publish(orphan := reporter.fault_of_nobody())
         return verdicts, orphan
+    if (crashed := evidence.crashed) in kernels and crashed not in verdicts:
+        assert crashed
+        verdicts[crashed] = Verdict(reporter.crash(crashed, _where_stuck(crashed, evidence)))
     if cause := next((each.error for each in verdicts.values()), demand):
         return verdicts, cause
     if overdue:  # and yet it finished before the engine ended
@@ -170,10 +176,10 @@ def _judge(
 
 
 def _suspects(
-    kernels: list[KernelWork], fault: Fault, evidence: Evidence
-) -> dict[KernelWork, tuple[list[KernelWork], Finding | None]]:
+    kernels: list[Execution], fault: Fault, evidence: Evidence
+) -> dict[Execution, tuple[list[Execution], Finding | None]]:
     """Each with all that it cannot be told from, itself included, and with what was found."""
-    suspects: dict[KernelWork, tuple[list[KernelWork], Finding | None]] = {}
+    suspects: dict[Execution, tuple[list[Execution], Finding | None]] = {}
     findings = [each for each in evidence.findings if each.sighting.code is not None]
     for finding in sorted(findings, key=lambda each: len(each.launches)):
         for work in finding.launches:
@@ -183,6 +189,6 @@ def _suspects(
     return suspects or dict.fromkeys(possible, (possible, None))
 
 
-def _where_stuck(work: KernelWork, evidence: Evidence) -> Finding | None:
+def _where_stuck(work: Execution, evidence: Evidence) -> Finding | None:
     """Nothing, if what was seen may have been another launch."""
     return next((each for each in evidence.findings if each.launches == [work]), None)

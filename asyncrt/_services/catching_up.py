@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .._operations.launch import KernelWork, Suspicion
+from .._operations.execution import Execution, Suspicion
 from .._resources.runtime import Runtime
 from .._scheduler.scheduler import State
 from .._scheduler.work import Work
@@ -31,7 +31,7 @@ class CatchUp:
         lanes = scheduler.lanes.values()
         heads = (lane.step or lane.first for lane in lanes)
         transfers = [x for x in heads if x and x.overwrites and (x.runs_on_host or x.interruptions)]
-        kernels = (lane.first for lane in lanes if isinstance(lane.first, KernelWork))
+        kernels = (lane.first for lane in lanes if isinstance(lane.first, Execution))
         suspects = {x: x.suspicion for x in kernels if x.suspicion and x.suspicion.must_run_alone}
 
         def is_current() -> bool:
@@ -46,10 +46,10 @@ class CatchUp:
                 await self._runtime.loop.sleep(0.001)
             return False
 
-        async def run_alone(work: KernelWork, suspicion: Suspicion) -> None:
+        async def run_alone(work: Execution, suspicion: Suspicion) -> None:
             suspicion.must_run_alone = False
-            enough = 2 * suspicion.seconds + _MARGIN_SECONDS
-            most = _ALONE_SECONDS * 2 ** (suspicion.count - 1)
+            enough = 2 * suspicion.seconds + _MARGIN_SECONDS + work.warm_up_seconds
+            most = _ALONE_SECONDS * 2 ** (suspicion.count - 1) + work.warm_up_seconds
             scheduler.admit(work)
             if await outlast(lambda: not work.done, min(enough, most)) and enough <= most:
                 work.suspicion = None

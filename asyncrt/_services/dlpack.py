@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
-import trio
 
-from .._backends.protocol import Sharing
 from .._binding import extension
-from .._engine.memory import Descriptor
-from .._errors import AsyncRTError, DriverError
-from .._interrupts import uninterruptible
-from .._resources.allocation import Allocation, Loan, Slab, Span
+from .._errors import DriverError
+from .._resources.allocation import Allocation, Loan, Span
 from .._resources.borrowed import Borrowed, HostArray, Mark, Remote
+from .._resources.exports import reveal
 from .._resources.runtime import Runtime
 from .._scheduler import spoilage
 from .._scheduler.failures import headline
@@ -53,57 +48,11 @@ def export(
     if failure := spoilage.cause([span]):
         message = f"the buffer is spoiled by {headline(failure.error)}; await that, or accept() it"
         raise BufferError(message) from failure.error
-    address = _reveal(runtime, span)
+    address = reveal(runtime, span)
     loan, device = Loan(allocation, "a DLPack export"), device_of(runtime, allocation)
     return extension("dlpack").export(
         loan, address, device, arrays.TYPES[dtype.name], shape, versioned, allocation.readonly
     )
-
-
-@uninterruptible
-def _reveal(runtime: Runtime, span: Span) -> int:
-    """Where the span is in this process."""
-    allocation, pool = span.allocation, runtime.device_pool
-    if isinstance(allocation, Borrowed):
-        return span.start + allocation.shift
-    slab = allocation.block and allocation.block.slab
-    if runtime.options.isolated and not allocation.host_visible:
-        if not (slab and runtime.capabilities.shares_streams):
-            raise BufferError(
-                f"this memory of {runtime.name} is mapped only in its isolated engine; use "
-                'queue.read(), memory="host" or a device that is not isolated'
-            )
-        if slab.shift is None:
-            _map_here(runtime.sharing, slab)
-    if not slab or (allocation.host_visible and not runtime.capabilities.is_host):
-        return span.address
-    slab.shift = slab.shift or 0
-    allocation.exported = not allocation.host_visible
-    pool.exported.add(allocation)
-    if streams := runtime.scheduler.streams:
-        slabs = (each for each in pool.slabs if each.shift is not None)
-        streams.exported = tuple(n for x in slabs for n in (x.address, x.address + x.size))
-    return span.address + slab.shift
-
-
-def _map_here(sharing: Sharing, slab: Slab) -> None:
-    assert isinstance(slab.backing, Descriptor)
-    try:
-        address = sharing.map(slab.backing.number, slab.size, slab.readonly)
-    except AsyncRTError as error:
-        raise BufferError(f"the buffer cannot be mapped into this process: {error}") from error
-    slab.shift = address - slab.address
-    weakref.finalize(slab, _unmap_later, sharing, address, slab.size).atexit = False
-
-
-def _unmap_later(sharing: Sharing, address: int, size: int) -> None:
-    def unmap() -> None:
-        with contextlib.suppress(AsyncRTError):
-            sharing.finish()  # other libraries' streams may still be using it
-        sharing.unmap(address, size)
-
-    with contextlib.suppress(RuntimeError):
-        trio.lowlevel.start_thread_soon(unmap, lambda _: None)
 
 
 def check_place(runtime: Runtime, array: Any) -> None:
@@ -183,7 +132,7 @@ def borrow(runtime: Runtime, array: Any, strided: bool = False) -> Borrowing:
 
 def _allocation_for(runtime: Runtime, view: arrays.View) -> Borrowed:
     base, shift, contents, readonly = 0, 0, runtime.foreign_memory.contents, False
-    for own in runtime.device_pool.exports():  # it may be one of ours, on its way back
+    for own in runtime.device_pool.exports_at(view.address):  # one of ours, on its way back
         here = own.address + ((own.block and own.block.slab.shift) or 0)
         if here <= view.address < here + own.nbytes:
             base, shift, contents, readonly = own.address, here, own.contents, own.readonly

@@ -19,8 +19,8 @@ from .._engine.hosting import ChildEngine, EngineDiedError, LocalEngine
 from .._errors import DeviceUnavailableError, OutOfMemoryError
 from .._loop import Event, Loop
 from .._loop.threads import ThreadLoop
+from .._operations.execution import Execution
 from .._operations.hostcalls import turn_away
-from .._operations.launch import KernelWork
 from .._options import Options
 from .._resources.runtime import Runtime
 from .._resources.supervisor import Supervisor
@@ -172,6 +172,7 @@ class Lifecycle:
             while self._is_running() and time.monotonic() < deadline:
                 await (runtime.loop.pause() if scheduler.behind else runtime.loop.sleep(0.001))
                 scheduler.listen()
+                runtime.workers.drain()
                 runtime.pump.poll()
             self._name_stragglers(reason)
 
@@ -189,13 +190,14 @@ class Lifecycle:
         lanes = runtime.scheduler.lanes.values()
         ready = engine and self._closed_from < State.SUSPENDED
         alive = engine and ready and not (engine.ending or runtime.supervisor.fault())
-        return any(lane.step or (alive and not lane.is_idle) for lane in lanes)
+        on_host = (lane.step and not running(runtime, lane) for lane in lanes)
+        return any(on_host) or any(alive and not lane.is_idle for lane in lanes)
 
     def _name_stragglers(self, reason: BaseException | None) -> None:
         runtime = self.runtime
         for lane in runtime.scheduler.lanes.values():
             work = None if runtime.supervisor.fault() else running(runtime, lane)
-            if isinstance(work, KernelWork) and work.sequence > lane.finished:
+            if isinstance(work, Execution) and not 0 < work.sequence <= lane.finished:
                 fate = "stopped" if runtime.options.isolated else "abandoned"
                 message = f"{work.describe()} was still running when {runtime.name} closed: {fate}"
                 logger.warning("%s", message)
@@ -205,6 +207,7 @@ class Lifecycle:
     async def _stop_engine(self, deadline: float) -> None:
         runtime, supervisor = self.runtime, self.runtime.supervisor
         runtime.control.halt()
+        supervisor.starter.stop()
         try:
             for each in list(supervisor.children):
                 await supervisor.reap(each)
@@ -215,7 +218,9 @@ class Lifecycle:
             elif child and child.dump:
                 child.dump.discard(shows_fault=False)
         finally:
+            supervisor.starter.wait()
             runtime.scheduler.fail_all()
+            runtime.workers.close()
             runtime.signals.fail_waits()
             await runtime.pump.catch_up()
         if isinstance(supervisor.engine, LocalEngine) and supervisor.opened:
@@ -275,6 +280,7 @@ class Lifecycle:
     def in_forked_child(self) -> None:
         self.runtime.scheduler.stop(State.FORKED)
         self.runtime.signals.lock = threading.RLock()
+        self.runtime.supervisor.starter.disown()
         for child in self.runtime.supervisor.children:
             child.disown()
 

@@ -15,13 +15,16 @@ from typing import NamedTuple, cast
 from .._backends import locating_module
 from .._backends.evidence import FailedAssert, Fault, Sighting, UnreadableError
 from .._backends.protocol import LoggedFaultsModule
-from .._compiler.sources import SourceLine
+from .._compiler.sources import SourceLine, Sources
 from .._engine.dumps import Dump
 from .._engine.hosting import ChildEngine, EngineDiedError
 from .._errors import AsyncRTError
+from .._operations.execution import Execution
 from .._operations.launch import KernelWork
+from .._operations.run import Run
 from .._resources.runtime import Runtime
 from .._scheduler.work import Work
+from .stacks import Stacks, read_stacks
 
 ANSWER_SECONDS = 1  # for an engine to say where its kernels are, or to pass the question on
 # On an H200 a dump begins after 0.06 s and takes 0.01 s. With every multiprocessor full, it
@@ -36,7 +39,7 @@ class Finding(NamedTuple):
     """A sighting, and the launches that it may be of."""
 
     sighting: Sighting
-    launches: list[KernelWork]
+    launches: list[Execution]
     lines: Sequence[SourceLine] = ()
     expression: str | None = None  # of the vendor's own assert
 
@@ -48,6 +51,9 @@ class Evidence:
     findings: list[Finding] = dataclasses.field(default_factory=list)
     problem: str | None = None  # why there may be no line
     dump: Dump | None = None
+    crashed: Run | None = None  # whose thread got the `signal` that ended the engine
+    signal: int = 0
+    returned: list[Run] = dataclasses.field(default_factory=list)  # only their GPU work went on
 
     @contextlib.contextmanager
     def noting_problems(self) -> Iterator[None]:
@@ -60,13 +66,12 @@ class Evidence:
 
 
 async def before_killing(
-    runtime: Runtime, engine: ChildEngine, kernels: list[KernelWork], overdue: list[Work]
+    runtime: Runtime, engine: ChildEngine, kernels: list[Execution], overdue: list[Work]
 ) -> Evidence:
     """Gives a doomed engine the time to tell what it can of these kernels, which are running."""
     evidence, dump = Evidence(), engine.dump if runtime.capabilities.dumps_core else None
-    hung = [
-        work.lane.index for work in kernels if work in overdue and work.lane and not work.forced
-    ]
+    late = [work for work in kernels if work in overdue and not work.forced]
+    hung = [work.lane.index for work in _launches(late) if work.lane]
     has_ended = engine.ending or runtime.control.fault() or runtime.control.damaged
     with evidence.noting_problems():
         if hung and runtime.supervisor.locates and not (has_ended or (dump and dump.has_begun)):
@@ -78,7 +83,14 @@ async def before_killing(
                 evidence.sightings = [_sighting_of(each, None) for each in samples]
         if dump and dump.has_begun:
             evidence.sightings = await _outlast_dump(runtime, engine, dump, kernels)
+    if len(late) > len(hung):
+        with evidence.noting_problems():
+            await runtime.loop.in_thread(engine.end_with_stacks, ANSWER_SECONDS)
     return evidence
+
+
+def _launches(works: list[Execution]) -> list[KernelWork]:
+    return [each for each in works if isinstance(each, KernelWork)]
 
 
 async def _request_dump(runtime: Runtime, dump: Dump, ask: Callable[[], object]) -> None:
@@ -90,12 +102,12 @@ async def _request_dump(runtime: Runtime, dump: Dump, ask: Callable[[], object])
 
 
 async def _outlast_dump(
-    runtime: Runtime, engine: ChildEngine, dump: Dump, kernels: list[KernelWork]
+    runtime: Runtime, engine: ChildEngine, dump: Dump, kernels: list[Execution]
 ) -> list[Sighting]:
     """Returns what the log says instead, if the dump is slow and that names one launch."""
     start, is_wanted = time.monotonic(), dump.kept_at and not dump.was_requested
     limit = WANTED_DUMP_SECONDS if is_wanted else DUMP_SECONDS
-    loaded = [] if is_wanted else [work.function.loaded for work in kernels]
+    loaded = [] if is_wanted else [work.function.loaded for work in _launches(kernels)]
 
     def read_log() -> Sighting | None:
         return locating_module(runtime.options.backend).read_log(engine.last_words, loaded)
@@ -117,7 +129,7 @@ def _sighting_of(record: Fault, code: int | None) -> Sighting:
 
 
 async def examine(
-    runtime: Runtime, engine: ChildEngine | None, evidence: Evidence, kernels: list[KernelWork]
+    runtime: Runtime, engine: ChildEngine | None, evidence: Evidence, kernels: list[Execution]
 ) -> None:
     """Completes the evidence, once the engine's kernels have stopped. These were running."""
     fault = evidence.fault = runtime.supervisor.fault()
@@ -128,14 +140,14 @@ async def examine(
         asserts = logged.failed_asserts(fault.code, engine.last_words) if fault else []
         if dump and (failure := logged.dump_failure(engine.last_words)):
             evidence.problem = f"the driver's core dump failed: {failure}"
+    if engine and (runs := [each for each in kernels if isinstance(each, Run)]):
+        with evidence.noting_problems():
+            _note_stacks(evidence, await runtime.loop.in_thread(read_stacks, engine), engine, runs)
     if fault and fault.trace and not runtime.control.damaged:
         evidence.sightings.append(_sighting_of(fault, fault.code))
     has_dump = dump and dump.has_begun and not (evidence.problem or evidence.sightings)
     if has_dump or asserts or evidence.sightings:
-        kernels = sorted(
-            kernels,
-            key=lambda x: runtime.control.held_until(x.lane.index if x.lane else 0, x.sequence),
-        )
+        kernels = sorted(kernels, key=lambda each: each.running_since())
         with evidence.noting_problems():
             await runtime.loop.in_thread(
                 _read, runtime, evidence, dump if has_dump else None, asserts, kernels
@@ -144,19 +156,31 @@ async def examine(
         evidence.problem = evidence.problem or runtime.supervisor.why_not_located()
 
 
+def _note_stacks(evidence: Evidence, stacks: Stacks, engine: ChildEngine, runs: list[Run]) -> None:
+    for run in runs:
+        ident = run.worker.ident if run.worker else 0
+        if calls := stacks.calls.get(ident):
+            evidence.findings.append(Finding(Sighting(()), [run], calls))
+        elif calls is not None:
+            evidence.returned.append(run)
+        if ident == stacks.crashed:
+            evidence.crashed, evidence.signal = run, -engine.status
+
+
 def _read(
     runtime: Runtime,
     evidence: Evidence,
     dump: Dump | None,
     asserts: list[FailedAssert],
-    kernels: list[KernelWork],
+    kernels: list[Execution],
 ) -> None:
     """Blocks. The kernels are in the order in which the driver was given them."""
     reader = locating_module(runtime.options.backend)
     sightings = evidence.sightings
     with evidence.noting_problems():
         if dump:
-            file, modules = dump.open(), {x.function.module.instance.handle for x in kernels}
+            file, own = dump.open(), _launches(kernels)
+            modules = _modules_of(own) if len(own) == len(kernels) else None
             sightings = reader.read_dump(file.number, modules)
     codes = [each.code for each in sightings if each.code is not None]
     if codes and not evidence.fault:  # a kernel trapped just as another was found to hang
@@ -165,16 +189,16 @@ def _read(
         sightings.append(Sighting((), evidence.fault.code))
     for sighting in sightings:
         if launches := _launches_of(sighting, sightings, kernels):
-            finding = Finding(sighting, launches)
+            finding, first = Finding(sighting, launches), launches[0]
+            sources = first.function.module.sources if isinstance(first, KernelWork) else Sources()
             with evidence.noting_problems():
                 if sighting.trace:
-                    image, info = launches[0].function.module.image, launches[0].function.info
+                    image, info = first.function.module.image, first.function.info
                     frames = reader.read_trace(image.binary, info.symbol, sighting.trace)
                     finding = Finding(sighting._replace(frames=frames), launches)
                 if asserts and evidence.fault and sighting.code == evidence.fault.code:
                     finding = _with_assert(finding, asserts)
-                lines = launches[0].function.module.sources.lines(finding.sighting.frames)
-                finding = finding._replace(lines=lines)
+                finding = finding._replace(lines=sources.lines(finding.sighting.frames))
             if not finding.lines:
                 evidence.problem = evidence.problem or _NO_LINE
             evidence.findings.append(finding)
@@ -194,12 +218,15 @@ def _with_assert(finding: Finding, asserts: list[FailedAssert]) -> Finding:
 
 
 def _launches_of(
-    sighting: Sighting, sightings: list[Sighting], kernels: list[KernelWork]
-) -> list[KernelWork]:
-    """Those that agree with all that it says."""
-    launches = [
+    sighting: Sighting, sightings: list[Sighting], kernels: list[Execution]
+) -> list[Execution]:
+    """Those that agree with all that it says. Another library's kernel may be any function's."""
+    own = _launches(kernels)
+    is_foreign = sighting.lane is None and sighting.module not in _modules_of(own)
+    runs = [each for each in kernels if is_foreign and isinstance(each, Run)]
+    launches: list[Execution] = [
         work
-        for work in kernels
+        for work in own
         if work.lane and sighting.lane in (None, work.lane.index)
         if sighting.module in (None, work.function.module.instance.handle)
         if sighting.kernel in (None, work.function.info.symbol)
@@ -214,4 +241,8 @@ def _launches_of(
     )
     if sighting.order is not None and len(alike) == len(launches):  # so all of them were seen
         return [launches[alike.index(sighting.order)]]
-    return launches
+    return launches + runs
+
+
+def _modules_of(launches: list[KernelWork]) -> set[int]:
+    return {each.function.module.instance.handle for each in launches}

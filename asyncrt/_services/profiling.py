@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 from .._engine import commands
 from .._engine.control import DEPTH, LANES
 from .._errors import public
-from .._operations.host import HostWork
-from .._operations.launch import KernelWork
+from .._operations.execution import Execution
 from .._resources.allocation import Allocation
 from .._resources.runtime import Runtime
 from .._scheduler.failures import headline
@@ -89,7 +88,7 @@ class Profiler:
     def ending(self, work: Work) -> None:
         if (started := self._started.pop(work, None)) and work.sequence:
             self._read_stamps(work, *started)
-        elif isinstance(work, HostWork) and work.started_ns:
+        elif work.started_ns:
             work.timing = Timing(work.started_ns, time.monotonic_ns())
         if not work.internal:
             self._record(work)
@@ -123,12 +122,12 @@ class Profiler:
         self._records.append(
             _Record(
                 work.number,
-                work.function.name if isinstance(work, KernelWork) else work.name,
+                work.title if isinstance(work, Execution) else work.name,
                 track,
                 work.timing or Timing(now, now),
                 work.timing is not None,
                 tuple(after),
-                work.launched_at if isinstance(work, KernelWork) else None,
+                work.launched_at if isinstance(work, Execution) else None,
                 headline(work.exception()) if work.failure else None,
             )
         )

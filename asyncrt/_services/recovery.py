@@ -18,10 +18,11 @@ from .._scheduler import spoilage
 from .._scheduler.failures import Failure, headline
 from .._scheduler.scheduler import State
 from .._scheduler.work import Work
-from .blame import blame, gather_evidence, interrupted, kernels_among
+from .blame import blame, executions_among, gather_evidence, interrupted
 from .catching_up import CatchUp
 from .locating import Evidence, before_killing
 from .modules import Modules
+from .placing import PlacingEndedEngineError
 from .standby import Standby
 from .successor import Successor
 
@@ -60,9 +61,12 @@ class Recovery:
             control.set_deadline(now + _DUMP_PATIENCE_NS if engine.ending is None else 0)
             return []
         self._scheduler.poll()  # the loop may have been away while they finished in time
+        self._runtime.workers.drain()
         deadlines = {}
         for lane in lanes.values():
-            if lane.deadline and (work := lane.first) and work.sequence > lane.finished:
+            if lane.deadline and lane.step and lane.step is lane.first:
+                deadlines[lane.step] = lane.deadline
+            elif lane.deadline and (work := lane.first) and work.sequence > lane.finished:
                 if work.timeout:  # waiting for a turn, or behind the driver, does not count
                     start = control.held_until(lane.index, work.sequence)
                     lane.deadline = max(lane.deadline, start + int(work.timeout * 1e9))
@@ -76,20 +80,21 @@ class Recovery:
         runtime.control.halt()
         if child := engine if isinstance(engine, ChildEngine) else None:
             self.standby.start()
-            kernels = kernels_among(interrupted(runtime, overdue))
+            kernels = executions_among(interrupted(runtime, overdue))
             evidence = await before_killing(runtime, child, kernels, overdue)
             await self._stop(child)
         if not runtime.closed:
             await gather_evidence(runtime, overdue, child, evidence)
         if runtime.closed:
             return
-        was_idle = not kernels_among(interrupted(runtime, overdue))
+        was_idle = not executions_among(interrupted(runtime, overdue))
         cause = blame(runtime, overdue, evidence, child)
         if not child:
             self.lose(f"{headline(cause)}. A device opened with isolated=True survives this", cause)
             return
         logger.info("%s is recovering from %s", runtime.name, headline(cause))
         self._supervisor.recoveries += 1
+        runtime.workers.close(engine)
         self._scheduler.recall()
         runtime.control.reset(self._supervisor.thread_per_lane)
         self._note_losses(cause)
@@ -159,7 +164,7 @@ class Recovery:
                 problem = " ".join(["it", str(old.ending), *old.last_words[-1:]]) if died else error
                 if is_shortage(error) and (waited := time.monotonic() - began) < _SHORTAGE_SECONDS:
                     await runtime.loop.sleep(min(0.01 + waited / 4, 1))
-                else:
+                elif not isinstance(error, PlacingEndedEngineError):
                     attempts -= 1
             else:
                 self._last_start = time.monotonic(), scheduler.completed + scheduler.failed

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import signal
 from typing import Any
 
+from .._backends import faults_module
 from .._backends.evidence import Fault
+from .._compiler.names import function_name
 from .._errors import (
     HardwareFaultError,
     KernelTimeoutError,
     MemoryFaultError,
     OperationCancelledError,
 )
-from .._operations.launch import KernelWork
+from .._operations.execution import Execution
+from .._operations.run import Run
 from .._resources.runtime import Runtime
 from .locating import Evidence, Finding
 
@@ -21,7 +25,7 @@ class Reporter:
     def __init__(self, runtime: Runtime, evidence: Evidence) -> None:
         self._runtime, self._evidence = runtime, evidence
 
-    def overdue(self, work: KernelWork, finding: Finding | None) -> BaseException:
+    def overdue(self, work: Execution, finding: Finding | None) -> BaseException:
         if work.forced:
             return OperationCancelledError(f"{work.describe()} was stopped by cancel(force=True)")
         deed, prospect = (
@@ -29,20 +33,35 @@ class Reporter:
             self._runtime.supervisor.prospect,
         )
         error = work.error(KernelTimeoutError, deed, prospect, **_place(finding))
+        if isinstance(work, Run) and not finding and work in self._evidence.returned:
+            error.add_note("the function had returned, but its work on the device had not ended")
+            return error
         return self._with_note(error, finding)
 
     def fault(
-        self, work: KernelWork, suspects: list[KernelWork], finding: Finding | None
+        self, work: Execution, suspects: list[Execution], finding: Finding | None
     ) -> BaseException:
         kind, deed, details, fields = self._explain(finding)
-        names = [each.function.name for each in suspects]
+        names = [each.title for each in suspects]
+        if isinstance(work, Run) and finding and finding.sighting.kernel:
+            kernel = fields["kernel"] = function_name(finding.sighting.kernel)
+            details.insert(0, f"in its kernel {kernel}")
         if len(names) > 1:
             deed, which = f"or one running beside it {deed}", ", ".join(dict.fromkeys(names))
             if len(set(names)) == 1:
                 which = f"{len(names)} launches of {which}"
             details.insert(0, f"the hardware does not say which of these it was: {which}")
         error = work.error(kind, deed, *details, suspects=names, **fields | _place(finding))
+        if isinstance(work, Run):
+            error.__cause__ = work.exception_so_far
         return self._with_note(error, finding)
+
+    def crash(self, work: Execution, finding: Finding | None) -> BaseException:
+        """A function's own thread got a fatal signal."""
+        number = self._evidence.signal
+        kind, deed = faults_module("cpu").explain_fault(Fault(number))
+        details = f"on the host: {signal.strsignal(number)}", self._runtime.supervisor.prospect
+        return work.error(kind, deed, *details, code=number, **_place(finding))
 
     def fault_of_nobody(self) -> BaseException:
         kind, deed, details, fields = self._explain(None)
@@ -98,7 +117,7 @@ class Reporter:
 
 
 def _place(finding: Finding | None) -> dict[str, Any]:
-    """For `KernelWork.error`."""
+    """For `Execution.error`."""
     if finding is None:
         return {}
     return {"block": finding.sighting.block, "thread": finding.sighting.thread, "at": finding.lines}

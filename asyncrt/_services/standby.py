@@ -15,6 +15,7 @@ from .._errors import AsyncRTError
 from .._loop import Parked
 from .._resources.runtime import Runtime
 from .modules import Modules
+from .placing import PlacingEndedEngineError
 from .successor import Successor
 
 logger = logging.getLogger("asyncrt")
@@ -105,7 +106,8 @@ class Standby:
         if not (runtime.options.standby and runtime.takes_work and self._wanted):
             return
         had_settled = time.monotonic() - self._started_at > _SETTLED_SECONDS
-        self._failures = 1 if had_settled else self._failures + 1
+        is_excused = had_settled or isinstance(error, PlacingEndedEngineError)
+        self._failures = 1 if is_excused else self._failures + 1
         if self._failures < _ATTEMPTS:
             logger.info("%s starts another standby: %s", runtime.name, problem)
             self._cancel_retry = runtime.loop.spawn(self._retry, "asyncrt-standby")

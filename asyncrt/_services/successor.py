@@ -5,12 +5,14 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from .._engine.hosting import ChildEngine
 from .._engine.memory import Mapping
 from .._engine.server import Instance
 from .._resources.allocation import GUARD_BYTE, GUARD_BYTES, Slab
 from .._resources.runtime import Runtime
 from .._resources.supervisor import Engine
 from .modules import Modules
+from .placing import place_again
 
 
 class Successor:
@@ -22,12 +24,17 @@ class Successor:
         self._slabs: dict[Slab, tuple[Any, ...]] = {}  # with the request that lets each go
         self._protected: set[Slab] = set()
         self._instances: dict[int, Instance] = {}  # by the module's key
+        self._placed: set[int] = set()  # keys
+        self._to_retry: set[int] = (
+            set()
+        )  # which may have lacked the memory that the other engine had
 
     @property
     def is_current(self) -> bool:
         """It may still hold what the device has let go of."""
         slabs, keys = self._wanted_slabs(alone=False), self._modules.loadings().keys()
         held = self._slabs.keys() >= slabs and self._instances.keys() >= keys
+        held &= self._placed >= set(self._runtime.placements)
         return self._opened and held and self._protected >= {x for x in slabs if x.readonly}
 
     def _wanted_slabs(self, alone: bool) -> set[Slab]:
@@ -39,7 +46,9 @@ class Successor:
         if not self._opened:
             await self._runtime.supervisor.open(self.engine)
             self._opened = True
-        while await self._update_memory(alone) | await self._update_modules():
+        while await self._update_memory(
+            alone
+        ) | await self._update_modules() or await self._update_placements(alone):
             pass
 
     async def _ask(self, name: str, *args: object) -> Any:
@@ -78,6 +87,25 @@ class Successor:
             instances = await self._ask("load_all", list(new.values()))
             self._instances.update(zip(new, instances, strict=True))
         return bool(gone or new)
+
+    async def _update_placements(self, alone: bool) -> bool:
+        """Likewise, but one at a time, since the next may need memory that has come meanwhile."""
+        runtime, engine = self._runtime, self.engine
+        if gone := self._placed - set(runtime.placements):
+            self._placed.remove(key := gone.pop())
+            await self._ask("forget", key)
+            return True
+        done = self._placed - self._to_retry if alone else self._placed
+        placement = next((x for key, x in runtime.placements.items() if key not in done), None)
+        if placement is None:
+            return False
+        assert isinstance(engine, ChildEngine)
+        await place_again(runtime, engine, placement)
+        self._placed.add(placement.key)
+        self._to_retry.discard(placement.key)
+        if placement.outcomes[engine] is not None and runtime.options.standby and not alone:
+            self._to_retry.add(placement.key)
+        return True
 
     async def take_over(self) -> None:
         """Makes it the device's engine, and starts it. Any earlier one must have stopped."""

@@ -121,6 +121,12 @@ void asyncrt_client_set_deadline(struct asyncrt_client *client, uint64_t nanosec
     STORE(client->deadline, nanoseconds); /* the watcher polls while any work is unfinished */
 }
 
+void asyncrt_client_add_deadline(struct asyncrt_client *client, uint64_t nanoseconds) {
+    if (client->deadline && client->deadline <= nanoseconds) return;
+    STORE(client->deadline, nanoseconds);
+    asyncrt_knock(&client->control->reports);
+}
+
 void asyncrt_client_hear_replays(struct asyncrt_client *client, bool hears) {
     STORE(client->hears_replays, hears);
     asyncrt_knock(&client->control->reports);

@@ -11,6 +11,11 @@ int asyncrt_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset
 int asyncrt_protect(uint64_t address, uint64_t size);
 void asyncrt_unmap(uint64_t address, uint64_t size, bool discard_contents);
 
+/* Returns whether it became readable in that time. */
+bool asyncrt_spin_until_readable(int descriptor, uint64_t nanoseconds);
+/* Blocks until the other end of the socket has closed, then kills this whole process group. */
+void asyncrt_end_with_peer(int descriptor);
+
 /* The engine's side: dispatcher threads. */
 
 struct asyncrt_engine;
@@ -62,6 +67,8 @@ void asyncrt_client_hurry(struct asyncrt_client *client);
 void asyncrt_client_hear_replays(struct asyncrt_client *client, bool hears);
 /* The exception descriptor is rung once CLOCK_MONOTONIC has passed this; 0 means never. */
 void asyncrt_client_set_deadline(struct asyncrt_client *client, uint64_t nanoseconds);
+/* Likewise unless it is set sooner, for work that is in no ring, while the watcher may be asleep. */
+void asyncrt_client_add_deadline(struct asyncrt_client *client, uint64_t nanoseconds);
 /* When the wait for which the signal descriptor was last rung early is expected to end. */
 uint64_t asyncrt_client_forecast(struct asyncrt_client *client);
 /* These two say whether something happened since they were last asked. */

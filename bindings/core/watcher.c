@@ -142,7 +142,9 @@ void *asyncrt_watch(void *argument) {
         }
         STORE(reports->listening, 0);
         (void)SWAP(client->watcher_asleep, 1);
-        if (!inspect(client).busy) asyncrt_sleep_on(&reports->knocks, knocks, FOREVER);
+        /* Once a deadline has passed, the exception task sets the next without a knock. */
+        uint64_t rest = deadline > round.now ? deadline - round.now : deadline ? LONGEST_POLL : FOREVER;
+        if (!inspect(client).busy) asyncrt_sleep_on(&reports->knocks, knocks, rest);
         STORE(client->watcher_asleep, 0);
     }
 }

@@ -5,6 +5,7 @@ from ..capabilities import Capabilities
 CAPABILITIES = Capabilities(
     dlpack_type=2,
     device_files=("/dev/nvidiactl", "/dev/dxg"),
+    started_file="/dev/nvidia-uvm",
     shares_streams=True,
     dumps_core=True,
 )

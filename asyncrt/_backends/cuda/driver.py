@@ -11,6 +11,7 @@ from .api import Context, check, device_attribute, driver_api, ffi, initialise, 
 from .dumping import Dumper
 from .memory import ExportedMemory, LocalMemory, set_access
 from .modules import Modules
+from .streams import Stream
 
 # PTX, so that it needs no compiler but the driver's own.
 _STAMP = b"""
@@ -135,6 +136,9 @@ class Driver:
 
     def release(self, address: int, size: int) -> None:
         self._memory.release(address, size)
+
+    def create_stream(self, priority: int) -> Stream:
+        return Stream(self._context, max(priority, 0))
 
     def open_segment(self, handle: bytes) -> int:
         given = ffi.new("struct asyncrt_cuda_ipc_handle *", [handle])

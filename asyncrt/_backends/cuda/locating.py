@@ -50,10 +50,10 @@ class _Thread(NamedTuple):
     is_blocked: bool
 
 
-def read_dump(descriptor: int, modules: Collection[int]) -> list[Sighting]:
+def read_dump(descriptor: int, modules: Collection[int] | None) -> list[Sighting]:
     """One for each launch that was running, and for each kernel whose faulting warps have gone.
 
-    Only the code of these modules is looked at.
+    Only the code of these modules is looked at, or with `None` that of all.
     """
     try:
         return list(_Dump(CoreFile(descriptor), modules).sightings())
@@ -62,7 +62,7 @@ def read_dump(descriptor: int, modules: Collection[int]) -> list[Sighting]:
 
 
 class _Dump:
-    def __init__(self, file: CoreFile, modules: Collection[int]) -> None:
+    def __init__(self, file: CoreFile, modules: Collection[int] | None) -> None:
         self._file = file
         self._exceptions = [
             (exception, address if has_address else None)
@@ -70,7 +70,11 @@ class _Dump:
             for exception, has_address, address in file.rows(table)
         ]
         handles = ((file.row_above(x, Kind.MODULES)[0], x) for x in file.find(Kind.IMAGE))
-        self._images = [(each, Elf(file.content(x))) for each, x in handles if each in modules]
+        # PyTorch's have thousands of symbols each. So those of running grids come first.
+        running = {row[2] for table in file.find(Kind.GRIDS) for row in file.rows(table)}
+        wanted = [(each, x) for each, x in handles if modules is None or each in modules]
+        self._images = sorted(wanted, key=lambda each: each[0] not in running)
+        self._parse = functools.cache(lambda section: Elf(file.content(section)))
         self._function_at = functools.cache(self._find_function)
 
     def sightings(self) -> Iterator[Sighting]:
@@ -155,7 +159,8 @@ class _Dump:
 
     def _find_function(self, address: int) -> tuple[int, Elf, Symbol] | None:
         """With its module."""
-        for module, image in self._images:
+        for module, section in self._images:
+            image = self._parse(section)
             loaded = (each for each in image.symbols.values() if each.section.address)
             if function := function_at(loaded, address):
                 return module, image, function

@@ -1,0 +1,171 @@
+"""A device's arrays in a pickle: their layout is in it, and their memory is listed beside it.
+
+The other side makes arrays of the same kind over that memory, wherever it sees it. No library is
+imported here unless the pickle has one of its arrays.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple, NoReturn
+
+from .._binding import extension
+from .._errors import ArgumentError
+
+Place = tuple[int, int]  # DLPack's kind of device, and its number
+Reduction = tuple[Any, ...]
+
+HOST: Place = 1, 0
+_CUDA, _BYTES = 2, (1, 8)
+_TORCH_KINDS = {"cpu": HOST[0], "cuda": _CUDA}
+_MOST_WASTE = 2  # a view that spans more than this many times its elements is compacted
+
+
+class Memory(NamedTuple):
+    """Bytes of a device's."""
+
+    address: int
+    size: int
+    owner: Any  # what keeps them, if anything in this process does
+
+
+# Takes the memory of an array, and returns what stands for it in the pickle.
+Lister = Callable[[Memory], object]
+
+
+class BufferView:
+    """What a function is given for a `Buffer`. Pass it to a library's `from_dlpack`."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        shape: tuple[int, ...],
+        dtype: Any,
+        code: tuple[int, int] | None,
+        place: Place,
+        readonly: bool,
+    ) -> None:
+        self.address, self.shape, self.dtype, self.readonly = memory.address, shape, dtype, readonly
+        self._code, self._place = code, place
+
+    def __repr__(self) -> str:
+        return f"<asyncrt buffer {self.dtype}{list(self.shape)} at {self.address:#x}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError(f"{self!r} is the program's already; return an array made from it")
+
+    def __dlpack_device__(self) -> Place:
+        return self._place
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: Place | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if self._code is None:
+            raise BufferError(f"DLPack has no type for {self.dtype}; pass a view(dtype) of it")
+        if copy or (dl_device and tuple(dl_device) != self._place):
+            raise BufferError(f"{self!r} is exported only where it is, and with no copy")
+        versioned = max_version is not None and max_version[0] >= 1
+        return extension("dlpack").export(
+            self, self.address, self._place, self._code, self.shape, versioned, self.readonly
+        )
+
+
+def reduce_array(value: Any, place: Place, listed: Lister, compact: bool) -> Reduction | None:
+    """`None` for anything but an array on that device."""
+    kind, torch, cupy = type(value), sys.modules.get("torch"), sys.modules.get("cupy")
+    if kind is getattr(torch, "Tensor", None):
+        return _reduce_tensor(value, place, listed, compact)
+    if kind is getattr(torch, "TypedStorage", None):
+        return _reduce_storage(value._untyped_storage, value.dtype, place, listed)
+    if kind is getattr(torch, "UntypedStorage", None):
+        return _reduce_storage(value, None, place, listed)
+    if kind is getattr(cupy, "ndarray", None) and value.size and (_CUDA, value.device.id) == place:
+        return _reduce_cupy(value, listed, compact)
+    return None
+
+
+def _is_at(device: Any, place: Place) -> bool:
+    return (_TORCH_KINDS.get(device.type), device.index or 0) == place
+
+
+def _reduce_tensor(tensor: Any, place: Place, listed: Lister, compact: bool) -> Reduction | None:
+    """PyTorch takes any other kind, such as a parameter, apart into plain tensors and storages."""
+    is_odd = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
+    if is_odd or tensor.layout is not sys.modules["torch"].strided:
+        return None
+    if not (_is_at(tensor.device, place) and (count := tensor.numel())):
+        return None
+    settings = tensor.requires_grad, vars(tensor)
+    shape, strides = tuple(tensor.shape), tensor.stride()
+    reach = 1 + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
+    if compact and reach > _MOST_WASTE * count:
+        tensor = tensor.detach().contiguous()
+        strides, reach = tensor.stride(), count
+    memory = listed(Memory(tensor.data_ptr(), reach * tensor.itemsize, tensor))
+    return _tensor, (memory, place, tensor.dtype, shape, strides, *settings)
+
+
+def _reduce_storage(storage: Any, dtype: Any, place: Place, listed: Lister) -> Reduction | None:
+    if not (_is_at(storage.device, place) and storage.nbytes()):
+        return None
+    torch = sys.modules["torch"]
+    whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    return _storage, (listed(Memory(whole.data_ptr(), storage.nbytes(), whole)), place, dtype)
+
+
+def _bytes_tensor(memory: Memory, place: Place) -> Any:
+    capsule = extension("dlpack").export(
+        memory.owner, memory.address, place, _BYTES, (memory.size,), False, False
+    )
+    return import_module("torch").from_dlpack(capsule)
+
+
+def _tensor(
+    memory: Memory,
+    place: Place,
+    dtype: Any,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    requires_grad: bool,
+    attributes: dict[str, Any],
+) -> Any:
+    tensor = _bytes_tensor(memory, place).view(dtype).as_strided(shape, strides).detach()
+    vars(tensor).update(attributes)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _storage(memory: Memory, place: Place, dtype: Any) -> Any:
+    storage = _bytes_tensor(memory, place).untyped_storage()
+    if dtype is None:
+        return storage
+    return sys.modules["torch"].TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def _reduce_cupy(array: Any, listed: Lister, compact: bool) -> Reduction:
+    reaches = [(side - 1) * step for side, step in zip(array.shape, array.strides, strict=True)]
+    size = sum(map(abs, reaches)) + array.itemsize
+    if compact and size > _MOST_WASTE * array.nbytes:
+        return _reduce_cupy(array.copy(), listed, compact=False)
+    lead = -sum(each for each in reaches if each < 0)
+    memory = listed(Memory(array.data.ptr - lead, size, array))
+    return _cupy_array, (memory, array.device.id, lead, array.dtype, array.shape, array.strides)
+
+
+def _cupy_array(
+    memory: Memory,
+    ordinal: int,
+    lead: int,
+    dtype: Any,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+) -> Any:
+    cupy = import_module("cupy")
+    whole = cupy.cuda.UnownedMemory(memory.address, memory.size, memory.owner, ordinal)
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(whole, lead), strides)

@@ -1,0 +1,78 @@
+"""What the program and a worker say to each other, over the worker's socket.
+
+A message is a tuple that starts with its `Kind`, and then a body of bytes.
+"""
+
+from __future__ import annotations
+
+import pickle
+import struct
+from typing import Any, NamedTuple
+
+from .._binding import native
+
+_HEADER = struct.Struct("=QQ")
+_LARGE = 1 << 16
+RECEIVED_BYTES = 1 << 16  # at a time; more would have malloc map memory for each call
+# Long enough for a loop that has itself just been woken to come with the next job.
+SPIN_NS = 400_000
+LOADING_SECONDS = 120  # for a function's imports, which its timeout does not count
+
+spin_until_readable = native("core")[1].asyncrt_spin_until_readable
+
+
+class Kind:
+    """Plain numbers, which are quicker to pickle than an enum's members."""
+
+    JOB = 1  # the fields of a `Job`; the body is the function and its arguments
+    MEMORY = 2  # an address for each of the sizes of an outcome, or None if there is no room
+    # The rest go to the program.
+    STARTED = 3  # when the function was called, if the job `is_timed`
+    # The text of an exception, or None. Then the sizes of the blocks of memory that it needs, and
+    # for each of its arrays the block's index, an offset and a size. The body is the value.
+    OUTCOME = 4
+    DONE = 5  # the GPU's work has ended too, or else the driver's error
+    PRINTED = 6  # "stdout" or "stderr"; the body is UTF-8
+    LOGGED = 7  # the attributes of a record
+    WARNED = 8  # the text, file, line and module; the body is the category
+    IMPORTED = 9  # the names of installed modules
+
+
+class Job(NamedTuple):
+    name: str  # of the function
+    memory: list[tuple[int, int]]  # the address and size of each array in the arguments
+    events: list[int]  # that the stream must wait for
+    spares: list[tuple[int, int]]  # blocks for the outcome, if it needs exactly these sizes
+    key: int | None  # under which the engine keeps the result
+    is_timed: bool
+    limit: float | None  # in seconds, after which the engine ends itself
+    paths: tuple[str, list[str]] | None  # the working folder and `sys.path`, if they have changed
+
+
+def header(head: tuple[Any, ...], body_size: int = 0) -> bytes:
+    """All of a message that comes before its body."""
+    pickled = pickle.dumps(head)
+    return _HEADER.pack(len(pickled), body_size) + pickled
+
+
+class Reader:
+    """Cuts what was received into messages."""
+
+    def __init__(self) -> None:
+        self.received = bytearray()
+
+    def pop(self) -> tuple[tuple[Any, ...], bytes | memoryview] | None:
+        data = self.received
+        if len(data) < _HEADER.size:
+            return None
+        head_size, body_size = _HEADER.unpack_from(data)
+        middle = _HEADER.size + head_size
+        if len(data) < (end := middle + body_size):
+            return None
+        head = data[_HEADER.size : middle]
+        if body_size < _LARGE:
+            body: bytes | memoryview = bytes(data[middle:end])
+            del data[:end]
+        else:
+            body, self.received = memoryview(data)[middle:end], data[end:]
+        return pickle.loads(head), body

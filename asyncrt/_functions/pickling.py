@@ -1,0 +1,172 @@
+"""cloudpickle, with what a function's arguments, results and exceptions need beyond it."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import marshal
+import pickle
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from .._tracebacks import Line, lines_of, traceback_of
+from . import triton_kernels
+from .arrays import Memory, Place, Reduction, reduce_array
+
+# The program's classes that have no module to be imported from, as each process knows them. Sent
+# back by value, one would have its methods replaced by copies with globals of their own.
+_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_numbers: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
+_counter = itertools.count()
+
+
+class _Loading(threading.local):
+    memory: Sequence[Memory] = ()
+    placed: Mapping[int, object] = {}
+
+
+_loading = _Loading()
+
+
+class _Stand:
+    """Stands for whatever the function returns when the pickle is loaded."""
+
+    def __init__(self, function: Callable[..., Any], *args: object) -> None:
+        self._reduction = function, args
+
+    def __reduce__(self) -> Reduction:
+        return self._reduction
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For what goes to the program. It serves once."""
+
+    compacts = True
+    _root: object = None
+
+    def __init__(self, place: Place) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file)
+        self.place = place
+        self.memory: list[Memory] = []
+
+    def dumps(self, value: object) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def listed(self, memory: Memory) -> object:
+        self.memory.append(memory)
+        return _Stand(_memory, len(self.memory) - 1)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._reduce_class(value)
+        if callable(value) and (reduction := super().reducer_override(value)) is not NotImplemented:
+            return reduction
+        if isinstance(value, CodeType):  # whose file cloudpickle would leave out of tracebacks
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, BaseException):
+            return _reduce_exception(value)
+        return reduce_array(value, self.place, self.listed, self.compacts) or NotImplemented
+
+    def _reduce_class(self, kind: type) -> Any:
+        if (number := _numbers.get(kind)) is not None:
+            return _known_class, (number,)
+        return super().reducer_override(kind)
+
+
+class RequestPickler(Pickler):
+    """For what goes to an engine."""
+
+    compacts = False
+
+    def __init__(self, place: Place, is_isolated: bool) -> None:
+        super().__init__(place)
+        self._is_isolated = is_isolated
+        self.kept: list[object] = []  # for as long as the engine may refer to them
+
+    def reducer_override(self, value: Any) -> Any:
+        if not triton_kernels.is_kernel(value):
+            return super().reducer_override(value)
+        if value is self._root:
+            return triton_kernels.reduce_contents(value)
+        return triton_kernels.reduce_kernel(value, self._pickle_alone)
+
+    def _pickle_alone(self, root: object) -> object:
+        inner = RequestPickler(self.place, self._is_isolated)
+        inner.memory, inner.kept, inner._root = self.memory, self.kept, root
+        return functools.partial(pickle.loads, inner.dumps(root))
+
+    def _reduce_class(self, kind: type) -> Any:
+        if (reduction := cloudpickle.Pickler.reducer_override(self, kind)) is NotImplemented:
+            return reduction
+        number = _numbers.setdefault(kind, next(_counter))
+        _classes[number] = kind
+        self.kept.append(kind)
+        if not self._is_isolated:
+            return _known_class, (number,)
+        make, args, *state = reduction
+        return _new_class, (number, make, args), *state
+
+
+def loads(
+    data: bytes | memoryview, memory: Sequence[Memory] = (), placed: Mapping[int, object] = {}
+) -> Any:
+    outer = _loading.memory, _loading.placed
+    _loading.memory, _loading.placed = memory, placed
+    try:
+        return pickle.loads(data)
+    finally:
+        _loading.memory, _loading.placed = outer
+
+
+def _memory(index: int) -> Memory:
+    return _loading.memory[index]
+
+
+def placed_object(key: int) -> object:
+    return _loading.placed[key]
+
+
+def _known_class(number: int) -> type:
+    return _classes[number]
+
+
+def _new_class(number: int, make: Callable[..., type], args: tuple[Any, ...]) -> type:
+    kind = _classes[number] = make(*args)
+    _numbers[kind] = number
+    return kind
+
+
+def _reduce_exception(error: Any) -> Reduction:
+    """Plain pickling drops the traceback and the chain."""
+    make, args, *rest = error.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    links = error.__cause__, error.__context__, error.__suppress_context__
+    state = error.args, rest[0] if rest else None, lines_of(error.__traceback__), links
+    return _exception, (make, args), state, None, None, _restore_exception
+
+
+def _exception(make: Any, args: tuple[Any, ...]) -> Any:
+    try:
+        return make(*args)
+    except Exception:  # its `__init__` takes other arguments than it passes on, as many do
+        return make.__new__(make)
+
+
+def _restore_exception(error: BaseException, state: tuple[Any, Any, list[Line], Any]) -> None:
+    args, attributes, lines, links = state
+    names = "args", "__cause__", "__context__", "__suppress_context__"
+    if type(error).__setstate__ is BaseException.__setstate__:
+        settings = [*(attributes or {}).items()]
+    else:
+        settings = []
+        error.__setstate__(attributes)
+    for name, value in *zip(names, (args, *links), strict=True), *settings:
+        object.__setattr__(error, name, value)  # which a frozen dataclass allows
+    error.with_traceback(traceback_of(lines))

@@ -1,0 +1,56 @@
+"""What a function has returned or raised, on its way into the program."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._errors import ArgumentError, AsyncRTError, text_of
+from .._functions import pickling
+from .._functions.arrays import Memory
+from .._resources.allocation import Allocation, Loan
+from .._resources.exports import reveal
+from .._resources.runtime import Runtime
+
+
+class Outcome:
+    """Its arrays are copied into blocks of the device's pool, which outlive the engine."""
+
+    problem: AsyncRTError | None = None  # why there are no blocks
+
+    def __init__(self, name: str, head: tuple[Any, ...], body: bytes | memoryview) -> None:
+        self._name, self.body = name, body
+        self.text: str | None = head[1]  # of the exception, if it is one
+        self.sizes: list[int] = head[2]
+        self._parts: list[tuple[int, int, int]] = head[3]
+        self.blocks: list[Allocation] = []
+        self._memory: list[Memory] = []
+
+    def lend(self, runtime: Runtime) -> None:
+        """Before `load`, once the blocks have been filled."""
+        lent = []
+        try:
+            for block in self.blocks:
+                block.label = f"a result of {self._name}()"
+                runtime.device_pool.enrol(block)
+                lent.append((reveal(runtime, block.whole), Loan(block, block.label)))
+        except BufferError as error:
+            self.problem = ArgumentError(f"{self._name}() returned an array, but {error}")
+        if not self.problem:
+            self._memory = [
+                Memory(lent[x][0] + at, size, lent[x][1]) for x, at, size in self._parts
+            ]
+
+    def load(self) -> tuple[Any, BaseException | None]:
+        """The result, and the error. Any thread may call it."""
+        error: BaseException | None = self.problem
+        try:
+            if error is None:
+                value = pickling.loads(self.body, self._memory)
+                return (value, None) if self.text is None else (None, value)
+        except Exception as obstacle:
+            what = "the result of" if self.text is None else "the exception raised by"
+            message = f"{what} {self._name}() cannot be unpickled: {text_of(obstacle)}"
+            error = ArgumentError(message, parameter="function")
+        if self.text is not None:
+            error.add_note(self.text)
+        return None, error

@@ -1,0 +1,139 @@
+"""`Placed`, and the packing of a function and its arguments for an engine."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from types import FrameType
+from typing import Any, Generic, TypeVar
+
+from ._arguments import as_buffer
+from ._buffer import Buffer
+from ._errors import ArgumentError, ClosedError, public, refuse_pickling, text_of
+from ._functions import pickling
+from ._functions.arrays import BufferView, Memory
+from ._operations.run import Run
+from ._part import DeviceLike
+from ._resources.allocation import Span
+from ._resources.placements import PackedCall, Placement
+from ._scheduler.work import NO_TIMEOUT
+from ._services import arrays, dlpack
+from ._values import items_of
+
+_T = TypeVar("_T", covariant=True)
+
+
+@public
+class Placed(Generic[_T]):
+    """An object that lives in the engine. Get one from `Device.place`, and pass it to `run`."""
+
+    __slots__ = ("__weakref__", "_device", "_placement")
+
+    def __init__(self, device: DeviceLike, placement: Placement) -> None:
+        self._device, self._placement = device, placement
+
+    __reduce__ = refuse_pickling
+
+    def __repr__(self) -> str:
+        return f"<asyncrt.Placed {self._placement.call.name}() on {self._device._runtime.name}>"
+
+
+class _Packer(pickling.RequestPickler):
+    def __init__(self, device: DeviceLike) -> None:
+        runtime = device._runtime
+        super().__init__(dlpack.place_of(runtime), runtime.options.isolated)
+        self._device = device
+        self.placements: list[Placement] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, Buffer):
+            as_buffer(self._device, value, "an argument")
+            memory = self.listed(Memory(0, value.nbytes, value))
+            place, code = value.__dlpack_device__(), arrays.TYPES.get(value.dtype.name)
+            return BufferView, (memory, value.shape, value.dtype, code, place, value.readonly)
+        if not isinstance(value, Placed):
+            return super().reducer_override(value)
+        if value._device._runtime.closed:
+            raise ClosedError(f"{value!r} belongs to a device that has closed; place it again")
+        if value._device is not self._device:
+            raise ArgumentError(f"{value!r} belongs to another open device; place it on this one")
+        self.placements.append(value._placement)
+        return pickling.placed_object, (value._placement.key,)
+
+    def pack(self, value: object, what: str) -> tuple[bytes, list[Span]]:
+        """Also returns the spans of its arrays."""
+        try:
+            return self.dumps(value), [self._span_of(each.owner) for each in self.memory]
+        except (ClosedError, MemoryError):
+            raise
+        except Exception as error:
+            message = f"{what} cannot be sent to the engine: {text_of(error, str)}"
+            raise ArgumentError(message) from error
+
+    def _span_of(self, array: Any) -> Span:
+        if isinstance(array, Buffer):
+            return array._span
+        if arrays.is_tensor(array) and str(array.dtype).removeprefix("torch.") not in arrays.TYPES:
+            array = array.detach().view(getattr(sys.modules["torch"], f"int{8 * array.itemsize}"))
+        return dlpack.borrow(self._device._runtime, array, strided=True).span
+
+
+def _name_of(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    if isinstance(function, Placed):
+        return function._placement.call.name
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def pack_call(
+    device: DeviceLike, method: str, function: object, args: tuple[object, ...]
+) -> PackedCall:
+    if not (callable(function) or isinstance(function, Placed)):
+        message = f"{method}() takes a function and its arguments, not {function!r}"
+        raise ArgumentError(message, parameter="function")
+    name = _name_of(function)
+    if inspect.iscoroutinefunction(function):
+        message = f"{method}() takes a plain function, and {name} is async; queue.call() awaits one"
+        raise ArgumentError(message, parameter="function")
+    packer = _Packer(device)
+    pickled, spans = packer.pack((function, args), f"{method}(): {name} or its arguments")
+    return PackedCall(name, pickled, spans, packer.placements, packer.kept)
+
+
+def spans_named(device: DeviceLike, reads: object) -> list[Span]:
+    """`reads=` takes arrays, or whatever holds them, as the arguments do."""
+    is_one = hasattr(reads, "__dlpack__") or hasattr(reads, "keys")
+    spans = []
+    for each in [reads] if is_one else items_of(reads):
+        if each is not None:
+            found = (packer := _Packer(device)).pack(each, "reads=")[1]
+            if not (found or packer.placements or hasattr(each, "__dlpack__")):
+                message = f"reads= takes arrays, or what holds some, not {text_of(each)}"
+                raise ArgumentError(message, parameter="reads")
+            spans += found
+    return spans
+
+
+def make_run(
+    device: DeviceLike,
+    call: PackedCall,
+    only_read: list[Span],
+    timeout: float | None,
+    priority: int,
+    caller: FrameType,
+) -> Run:
+    work = Run(device._runtime, call, priority)
+    work.timeout = timeout or NO_TIMEOUT
+    work.code, work.instruction = caller.f_code, caller.f_lasti
+    if call.spans or only_read:
+        named = {(id(x.allocation.contents), x.start, x.end) for x in only_read}
+        reads, writes = [x for x in only_read if not x.allocation.is_moved], list[Span]()
+        for span in call.spans:
+            is_named = (id(span.allocation.contents), span.start, span.end) in named
+            is_read = is_named or span.allocation.readonly or any(x.covers(span) for x in only_read)
+            (reads if is_read else writes).append(span)
+        work.declare(tuple(reads), tuple(writes))
+    return work

@@ -1,0 +1,135 @@
+"""A function that crashes, hangs or is stopped ends as a kernel does."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import asyncrt
+from stress import processes
+from stress.common import outcome
+
+from ..isolation.helpers import assert_ends, until
+from .kit import ONE, PATIENCE, SOURCE, Gate, calls, count_call, crash, hold_the_gil
+
+pytestmark = pytest.mark.isolated
+
+
+async def test_a_crash_is_the_functions_own_and_has_its_line(device, tmp_path):
+    bystander = device.create_queue().run(gate := Gate(tmp_path))
+    x, faults = await device.zeros(1, "i4", memory="host"), device.faults()
+    await until(gate.was_reached)
+    culprit = device.queue.run(lambda _: crash(), x, idempotent=True)
+    spoiled, later = device.queue.read(x), device.queue.run(abs, -1)
+    with pytest.raises(asyncrt.MemoryFaultError, match="Segmentation fault") as caught:
+        await culprit
+    error = caught.value
+    assert (error.kernel, error.function, error.queue) == ("<lambda>", "crash", "default")
+    assert error.file.endswith("kit.py") and "ctypes.memset(0, 1, 1)" in str(error)
+    assert error.launched_at.startswith(__file__)
+    assert isinstance(await outcome(bystander), asyncrt.KernelAbortedError)
+    assert isinstance(await outcome(spoiled), asyncrt.DependencyError)
+    assert await later == 1
+    assert isinstance(await anext(faults), asyncrt.KernelError)
+    assert device.statistics().recoveries == 1
+
+
+async def test_other_ways_to_end_the_process(device):
+    for arguments, kind, words in [
+        ((os._exit, 3), asyncrt.KernelAbortedError, "exited with status 3"),
+        ((os._exit, 0), asyncrt.KernelAbortedError, "exited with status 0"),
+        ((os.abort,), asyncrt.TrapError, "called abort"),
+        ((signal.raise_signal, signal.SIGKILL), asyncrt.KernelAbortedError, "signal 9"),
+        ((os.closerange, 3, 1000), asyncrt.KernelAbortedError, "the engine"),
+    ]:
+        with pytest.raises(kind, match=words) as caught:
+            await device.queue.run(*arguments)
+        assert caught.value.kernel == arguments[0].__name__
+        assert await device.queue.run(abs, -1) == 1
+
+
+async def test_a_timeout_says_where_it_was_even_with_the_gil_held(device, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    with pytest.raises(asyncrt.KernelTimeoutError, match=r"timeout of 0.5 s") as caught:
+        await device.queue.run(hold_the_gil, Gate(tmp_path), fifo, timeout=0.5)
+    assert (caught.value.kernel, caught.value.function) == ("hold_the_gil", "hold_the_gil")
+    assert "ctypes.PyDLL(None).read" in str(caught.value)
+    assert await device.queue.run(abs, -1, timeout=PATIENCE) == 1
+
+
+@pytest.mark.options(timeout=0.3)
+async def test_the_devices_timeout_applies_and_does_not_count_unpickling(device):
+    class SlowToLoad:
+        def __reduce__(self):
+            return time.sleep, (0.6,)
+
+    assert await device.queue.run(repr, SlowToLoad()) == "None"
+    assert await device.queue.run(time.sleep, 0.6, timeout=float("inf")) is None
+    assert device.statistics().recoveries == 0
+    with pytest.raises(asyncrt.KernelTimeoutError):
+        await device.queue.run(time.sleep, PATIENCE)
+
+
+async def test_a_forced_cancellation_stops_it(device, tmp_path):
+    operation = device.queue.run(gate := Gate(tmp_path), idempotent=True)
+    await until(gate.was_reached)
+    operation.cancel(force=True)
+    with pytest.raises(asyncrt.OperationCancelledError, match="force=True"):
+        await operation
+    assert await device.queue.run(abs, -1) == 1
+
+
+async def test_a_kernels_fault_aborts_it_unless_it_is_idempotent(device, tmp_path):
+    poke, gates = (await device.compile(SOURCE))["poke"], [Gate(tmp_path, x) for x in "ab"]
+    plain, again = (
+        device.create_queue().run(gate, idempotent=flag)
+        for gate, flag in zip(gates, (False, True), strict=True)
+    )
+    await until(lambda: all(each.was_reached() for each in gates))
+    first_engine = await device.queue.run(os.getpid)
+    fault = await outcome(device.queue.launch(poke, None, **ONE))
+    assert (type(fault), fault.suspects) == (asyncrt.MemoryFaultError, ["poke"])
+    assert isinstance(await outcome(plain), asyncrt.KernelAbortedError)
+    gates[1].open()
+    assert await again == await device.queue.run(os.getpid) != first_engine
+
+
+async def test_an_idempotent_function_that_always_ends_the_engine_is_given_up(device, tmp_path):
+    def leave(path):
+        count_call(path)
+        os._exit(1)
+
+    with pytest.raises(asyncrt.KernelAbortedError, match="was not run again"):
+        await device.queue.run(leave, tmp_path / "calls", idempotent=True)
+    assert len(calls(tmp_path / "calls")) == 5
+
+
+async def test_processes_that_it_starts_neither_hold_up_a_recovery_nor_outlive_it(device):
+    def start_two():
+        nap = [sys.executable, "-c", f"import time; time.sleep({PATIENCE})"]
+        sys.kept = [subprocess.Popen(nap, start_new_session=x) for x in (False, True)]
+        return [each.pid for each in sys.kept]
+
+    child, daemon = await device.queue.run(start_two)
+    try:
+        await outcome(device.queue.run(os._exit, 1))
+        assert await device.queue.run(abs, -1) == 1
+        assert_ends([child])
+        assert processes.is_running(daemon)
+    finally:
+        processes.kill({daemon})
+
+
+async def test_closing_stops_it(open_device, tmp_path, caplog):
+    with pytest.raises(KeyError):
+        async with open_device() as device:
+            engine = await device.queue.run(os.getpid)
+            running, waiting = device.queue.run(gate := Gate(tmp_path)), device.queue.run(int)
+            await until(gate.was_reached)
+            raise KeyError
+    for each in running, waiting:
+        assert isinstance(await outcome(each), asyncrt.ClosedError)
+    assert "the run of Gate" in caplog.text and not processes.is_running(engine)
