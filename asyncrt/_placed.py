@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_buffer
@@ -46,14 +46,14 @@ class _Packer(pickling.RequestPickler):
         self._device = device
         self.placements: list[Placement] = []
 
-    def reducer_override(self, value: Any) -> Any:
+    def _reduce_instance(self, value: Any) -> Any:
         if isinstance(value, Buffer):
             as_buffer(self._device, value, "an argument")
-            memory = self.listed(Memory(0, value.nbytes, value))
+            index = self.listed(Memory(0, value.nbytes, value))
             place, code = value.__dlpack_device__(), arrays.TYPES.get(value.dtype.name)
-            return BufferView, (memory, value.shape, value.dtype, code, place, value.readonly)
+            return BufferView, (index, value.shape, value.dtype, code, place, value.readonly)
         if not isinstance(value, Placed):
-            return super().reducer_override(value)
+            return super()._reduce_instance(value)
         if value._device._runtime.closed:
             raise ClosedError(f"{value!r} belongs to a device that has closed; place it again")
         if value._device is not self._device:
@@ -88,6 +88,12 @@ def _name_of(function: object) -> str:
     return name if isinstance(name, str) else type(function).__name__
 
 
+def _is_async(function: object) -> bool:
+    if type(function) is FunctionType:  # in a fifth of the time
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
+
+
 def pack_call(
     device: DeviceLike, method: str, function: object, args: tuple[object, ...]
 ) -> PackedCall:
@@ -95,7 +101,7 @@ def pack_call(
         message = f"{method}() takes a function and its arguments, not {function!r}"
         raise ArgumentError(message, parameter="function")
     name = _name_of(function)
-    if inspect.iscoroutinefunction(function):
+    if _is_async(function):
         message = f"{method}() takes a plain function, and {name} is async; queue.call() awaits one"
         raise ArgumentError(message, parameter="function")
     packer = _Packer(device)

@@ -7,7 +7,8 @@ imported here unless the pickle has one of its arrays.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple, NoReturn
 
@@ -31,8 +32,17 @@ class Memory(NamedTuple):
     owner: Any  # what keeps them, if anything in this process does
 
 
-# Takes the memory of an array, and returns what stands for it in the pickle.
-Lister = Callable[[Memory], object]
+Lister = Callable[[Memory], int]  # adds to the list beside the pickle, and returns the index
+
+
+class _Loading(threading.local):
+    """What the pickle that is being loaded refers to."""
+
+    memory: Sequence[Memory] = ()
+    placed: Mapping[int, object] = {}
+
+
+loading = _Loading()
 
 
 class BufferView:
@@ -40,14 +50,15 @@ class BufferView:
 
     def __init__(
         self,
-        memory: Memory,
+        index: int,
         shape: tuple[int, ...],
         dtype: Any,
         code: tuple[int, int] | None,
         place: Place,
         readonly: bool,
     ) -> None:
-        self.address, self.shape, self.dtype, self.readonly = memory.address, shape, dtype, readonly
+        self.address = loading.memory[index].address
+        self.shape, self.dtype, self.readonly = shape, dtype, readonly
         self._code, self._place = code, place
 
     def __repr__(self) -> str:
@@ -108,8 +119,8 @@ def _reduce_tensor(tensor: Any, place: Place, listed: Lister, compact: bool) -> 
     if compact and reach > _MOST_WASTE * count:
         tensor = tensor.detach().contiguous()
         strides, reach = tensor.stride(), count
-    memory = listed(Memory(tensor.data_ptr(), reach * tensor.itemsize, tensor))
-    return _tensor, (memory, place, tensor.dtype, shape, strides, *settings)
+    index = listed(Memory(tensor.data_ptr(), reach * tensor.itemsize, tensor))
+    return _tensor, (index, place, tensor.dtype, shape, strides, *settings)
 
 
 def _reduce_storage(storage: Any, dtype: Any, place: Place, listed: Lister) -> Reduction | None:
@@ -120,7 +131,8 @@ def _reduce_storage(storage: Any, dtype: Any, place: Place, listed: Lister) -> R
     return _storage, (listed(Memory(whole.data_ptr(), storage.nbytes(), whole)), place, dtype)
 
 
-def _bytes_tensor(memory: Memory, place: Place) -> Any:
+def _bytes_tensor(index: int, place: Place) -> Any:
+    memory = loading.memory[index]
     capsule = extension("dlpack").export(
         memory.owner, memory.address, place, _BYTES, (memory.size,), False, False
     )
@@ -128,7 +140,7 @@ def _bytes_tensor(memory: Memory, place: Place) -> Any:
 
 
 def _tensor(
-    memory: Memory,
+    index: int,
     place: Place,
     dtype: Any,
     shape: tuple[int, ...],
@@ -136,13 +148,13 @@ def _tensor(
     requires_grad: bool,
     attributes: dict[str, Any],
 ) -> Any:
-    tensor = _bytes_tensor(memory, place).view(dtype).as_strided(shape, strides).detach()
+    tensor = _bytes_tensor(index, place).view(dtype).as_strided(shape, strides).detach()
     vars(tensor).update(attributes)
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _storage(memory: Memory, place: Place, dtype: Any) -> Any:
-    storage = _bytes_tensor(memory, place).untyped_storage()
+def _storage(index: int, place: Place, dtype: Any) -> Any:
+    storage = _bytes_tensor(index, place).untyped_storage()
     if dtype is None:
         return storage
     return sys.modules["torch"].TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
@@ -154,18 +166,18 @@ def _reduce_cupy(array: Any, listed: Lister, compact: bool) -> Reduction:
     if compact and size > _MOST_WASTE * array.nbytes:
         return _reduce_cupy(array.copy(), listed, compact=False)
     lead = -sum(each for each in reaches if each < 0)
-    memory = listed(Memory(array.data.ptr - lead, size, array))
-    return _cupy_array, (memory, array.device.id, lead, array.dtype, array.shape, array.strides)
+    index = listed(Memory(array.data.ptr - lead, size, array))
+    return _cupy_array, (index, array.device.id, lead, array.dtype, array.shape, array.strides)
 
 
 def _cupy_array(
-    memory: Memory,
+    index: int,
     ordinal: int,
     lead: int,
     dtype: Any,
     shape: tuple[int, ...],
     strides: tuple[int, ...],
 ) -> Any:
-    cupy = import_module("cupy")
+    cupy, memory = import_module("cupy"), loading.memory[index]
     whole = cupy.cuda.UnownedMemory(memory.address, memory.size, memory.owner, ordinal)
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(whole, lead), strides)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from .._binding import native
 
+Body = bytes | bytearray | memoryview
+
 _HEADER = struct.Struct("=QQ")
 _LARGE = 1 << 16
 RECEIVED_BYTES = 1 << 16  # at a time; more would have malloc map memory for each call
@@ -25,13 +27,14 @@ class Kind:
     """Plain numbers, which are quicker to pickle than an enum's members."""
 
     JOB = 1  # the fields of a `Job`; the body is the function and its arguments
-    MEMORY = 2  # an address for each of the sizes of an outcome, or None if there is no room
+    MEMORY = 2  # an address for each of the sizes of an outcome, or none if there is no room
     # The rest go to the program.
     STARTED = 3  # when the function was called, if the job `is_timed`
     # The text of an exception, or None. Then the sizes of the blocks of memory that it needs, and
     # for each of its arrays the block's index, an offset and a size. The body is the value.
     OUTCOME = 4
-    DONE = 5  # the GPU's work has ended too, or else the driver's error
+    # The driver's error, or None once the GPU's work has ended. Then the outcome, unless sent.
+    DONE = 5
     PRINTED = 6  # "stdout" or "stderr"; the body is UTF-8
     LOGGED = 7  # the attributes of a record
     WARNED = 8  # the text, file, line and module; the body is the category
@@ -61,7 +64,7 @@ class Reader:
     def __init__(self) -> None:
         self.received = bytearray()
 
-    def pop(self) -> tuple[tuple[Any, ...], bytes | memoryview] | None:
+    def pop(self) -> tuple[tuple[Any, ...], Body] | None:
         data = self.received
         if len(data) < _HEADER.size:
             return None
@@ -69,10 +72,10 @@ class Reader:
         middle = _HEADER.size + head_size
         if len(data) < (end := middle + body_size):
             return None
-        head = data[_HEADER.size : middle]
+        head = pickle.loads(data[_HEADER.size : middle])
         if body_size < _LARGE:
-            body: bytes | memoryview = bytes(data[middle:end])
+            body = data[middle:end]
             del data[:end]
-        else:
-            body, self.received = memoryview(data)[middle:end], data[end:]
-        return pickle.loads(head), body
+            return head, body
+        self.received = data[end:]
+        return head, memoryview(data)[middle:end]

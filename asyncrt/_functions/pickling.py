@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import io
 import itertools
-import marshal
 import pickle
-import threading
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from types import CodeType
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from .._tracebacks import Line, lines_of, traceback_of
 from . import triton_kernels
-from .arrays import Memory, Place, Reduction, reduce_array
+from .arrays import Memory, Place, Reduction, loading, reduce_array
+from .closures import has_no_module, reduce_function
+from .messages import Body
 
 # The program's classes that have no module to be imported from, as each process knows them. Sent
 # back by value, one would have its methods replaced by copies with globals of their own.
@@ -26,51 +27,49 @@ _numbers: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 _counter = itertools.count()
 
 
-class _Loading(threading.local):
-    memory: Sequence[Memory] = ()
-    placed: Mapping[int, object] = {}
+def _is_imported(definition: Any) -> bool:
+    """The plainest case of it, which takes cloudpickle ten times as long to tell."""
+    module = definition.__module__
+    found = getattr(sys.modules.get(module), definition.__qualname__, None)
+    is_by_value = module == "__main__" or cloudpickle.list_registry_pickle_by_value()
+    return found is definition and not is_by_value
 
 
-_loading = _Loading()
-
-
-class _Stand:
-    """Stands for whatever the function returns when the pickle is loaded."""
-
-    def __init__(self, function: Callable[..., Any], *args: object) -> None:
-        self._reduction = function, args
-
-    def __reduce__(self) -> Reduction:
-        return self._reduction
-
-
-class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(pickle.Pickler):
     """For what goes to the program. It serves once."""
 
+    dispatch_table = cloudpickle.Pickler.dispatch_table
     compacts = True
-    _root: object = None
 
     def __init__(self, place: Place) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file)
-        self.place = place
+        self._file, self.place = io.BytesIO(), place
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self.memory: list[Memory] = []
+        self._namespaces: dict[int, dict[str, Any]] = {}
+
+    @functools.cached_property
+    def _reduce_definition(self) -> Any:
+        """Of a class or a function. Most pickles have none that needs it."""
+        return cloudpickle.Pickler(self._file).reducer_override
 
     def dumps(self, value: object) -> bytes:
         self.dump(value)
         return self._file.getvalue()
 
-    def listed(self, memory: Memory) -> object:
+    def listed(self, memory: Memory) -> int:
         self.memory.append(memory)
-        return _Stand(_memory, len(self.memory) - 1)
+        return len(self.memory) - 1
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is FunctionType:
+            if has_no_module(value):
+                return reduce_function(value, self._namespaces)
+            return NotImplemented if _is_imported(value) else self._reduce_definition(value)
         if isinstance(value, type):
-            return self._reduce_class(value)
-        if callable(value) and (reduction := super().reducer_override(value)) is not NotImplemented:
-            return reduction
-        if isinstance(value, CodeType):  # whose file cloudpickle would leave out of tracebacks
-            return marshal.loads, (marshal.dumps(value),)
+            return NotImplemented if _is_imported(value) else self._reduce_class(value)
+        return self._reduce_instance(value)
+
+    def _reduce_instance(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return _reduce_exception(value)
         return reduce_array(value, self.place, self.listed, self.compacts) or NotImplemented
@@ -78,22 +77,23 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _reduce_class(self, kind: type) -> Any:
         if (number := _numbers.get(kind)) is not None:
             return _known_class, (number,)
-        return super().reducer_override(kind)
+        return self._reduce_definition(kind)
 
 
 class RequestPickler(Pickler):
     """For what goes to an engine."""
 
     compacts = False
+    _root: object = None
 
     def __init__(self, place: Place, is_isolated: bool) -> None:
         super().__init__(place)
         self._is_isolated = is_isolated
         self.kept: list[object] = []  # for as long as the engine may refer to them
 
-    def reducer_override(self, value: Any) -> Any:
+    def _reduce_instance(self, value: Any) -> Any:
         if not triton_kernels.is_kernel(value):
-            return super().reducer_override(value)
+            return super()._reduce_instance(value)
         if value is self._root:
             return triton_kernels.reduce_contents(value)
         return triton_kernels.reduce_kernel(value, self._pickle_alone)
@@ -104,7 +104,7 @@ class RequestPickler(Pickler):
         return functools.partial(pickle.loads, inner.dumps(root))
 
     def _reduce_class(self, kind: type) -> Any:
-        if (reduction := cloudpickle.Pickler.reducer_override(self, kind)) is NotImplemented:
+        if (reduction := self._reduce_definition(kind)) is NotImplemented:
             return reduction
         number = _numbers.setdefault(kind, next(_counter))
         _classes[number] = kind
@@ -115,23 +115,19 @@ class RequestPickler(Pickler):
         return _new_class, (number, make, args), *state
 
 
-def loads(
-    data: bytes | memoryview, memory: Sequence[Memory] = (), placed: Mapping[int, object] = {}
-) -> Any:
-    outer = _loading.memory, _loading.placed
-    _loading.memory, _loading.placed = memory, placed
+def loads(data: Body, memory: Sequence[Memory] = (), placed: Mapping[int, object] = {}) -> Any:
+    if not (memory or placed):
+        return pickle.loads(data)
+    outer = loading.memory, loading.placed
+    loading.memory, loading.placed = memory, placed
     try:
         return pickle.loads(data)
     finally:
-        _loading.memory, _loading.placed = outer
-
-
-def _memory(index: int) -> Memory:
-    return _loading.memory[index]
+        loading.memory, loading.placed = outer
 
 
 def placed_object(key: int) -> object:
-    return _loading.placed[key]
+    return loading.placed[key]
 
 
 def _known_class(number: int) -> type:

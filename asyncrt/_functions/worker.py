@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import inspect
 import os
+import pickle
 import socket
 import sys
 import threading
 import time
 import traceback
+from types import CoroutineType
 from typing import Any
 
 from .._backends.protocol import Stream
@@ -24,6 +25,7 @@ from .messages import (
     LOADING_SECONDS,
     RECEIVED_BYTES,
     SPIN_NS,
+    Body,
     Job,
     Kind,
     Reader,
@@ -32,6 +34,8 @@ from .messages import (
 )
 
 _ffi, _ = native("core")
+_ATOMS = {type(None), bool, int, float, str, bytes}
+_NO_SIGNAL = int(socket.MSG_NOSIGNAL)
 _ALIGNMENT = 64  # which a result's copy keeps
 
 
@@ -39,22 +43,27 @@ class _Outcome:
     """A result or an exception, pickled, and the memory that the program must have a copy of."""
 
     def __init__(self, place: Place, value: object, text: str | None = None) -> None:
-        pickler = pickling.Pickler(place)
-        self.body, self.text, self._arrays = pickler.dumps(value), text, pickler.memory
+        self.text = text
         self.blocks: list[list[int]] = []  # the start and end of each; views that overlap share one
-        self._parts = [(0, 0, 0)] * len(self._arrays)
+        self.sizes: list[int] = []
+        self.parts: list[tuple[int, int, int]] = []
+        if type(value) in _ATOMS:
+            self.body = pickle.dumps(value)
+        else:
+            pickler = pickling.Pickler(place)
+            self.body, self._arrays = pickler.dumps(value), pickler.memory
+            self._lay_out()
+
+    def _lay_out(self) -> None:
+        self.parts = [(0, 0, 0)] * len(self._arrays)
         for index, each in sorted(enumerate(self._arrays), key=lambda pair: pair[1].address):
             if not self.blocks or each.address >= self.blocks[-1][1]:
                 self.blocks.append([each.address, each.address])
             block = self.blocks[-1]
             block[1] = max(block[1], each.address + each.size)
             offset = each.address - block[0] + block[0] % _ALIGNMENT
-            self._parts[index] = len(self.blocks) - 1, offset, each.size
+            self.parts[index] = len(self.blocks) - 1, offset, each.size
         self.sizes = [end - start + start % _ALIGNMENT for start, end in self.blocks]
-
-    def message(self) -> bytes:
-        head = Kind.OUTCOME, self.text, self.sizes, self._parts
-        return header(head, len(self.body)) + self.body
 
 
 class Worker:
@@ -81,53 +90,52 @@ class Worker:
         if stream:
             stream.release()
 
-    def _receive(self) -> tuple[tuple[Any, ...], bytes | memoryview]:
+    def _receive(self) -> tuple[tuple[Any, ...], Body]:
         while (message := self._reader.pop()) is None:
             if self._may_spin:
-                spin_until_readable(self._connection.fileno(), SPIN_NS)
+                spin_until_readable(self._connection.fileno(), SPIN_NS, self._stacks is None)
             if not (data := self._connection.recv(RECEIVED_BYTES)):
                 raise EOFError
             self._reader.received += data
         return message
 
-    def _send(self, data: bytes) -> None:
-        with self._sending:
-            self._connection.sendall(data, socket.MSG_NOSIGNAL)
-
     def _tell(self, head: tuple[Any, ...], body: bytes = b"") -> None:
-        self._send(header(head, len(body)) + body)
+        data = header(head, len(body)) + body
+        with self._sending:
+            self._connection.sendall(data, _NO_SIGNAL)
 
     def _do_a_job(self) -> None:
         head, body = self._receive()
-        job, stream = Job(*head[1:]), self._stream
+        job, stream = Job._make(head[1:]), self._stream
         if self._stacks is not None:
             forwarding.send_through(self._tell)
         try:
             outcome = self._pickled(job, self._result(job, body))
         except BaseException as error:
             outcome = self._failure(job, error)
-        held_back, refusal = outcome.message(), None
-        has_room = outcome.sizes == [size for _, size in job.spares] or not outcome.sizes
-        addresses = [address for address, _ in job.spares]
+        fields, refusal = (outcome.text, outcome.sizes, outcome.parts), None
+        needs_room = outcome.sizes and outcome.sizes != [size for _, size in job.spares]
         # The exception may be the library's word of a fault, after which nothing more is sent.
-        if outcome.text is not None or not has_room:
-            self._send(held_back)
-            held_back = b""
-        if not has_room:
-            addresses = self._receive()[0][1] or []
+        if is_sent_ahead := needs_room or outcome.text is not None:
+            self._tell((Kind.OUTCOME, *fields), outcome.body)
         try:
-            for (start, end), address in zip(outcome.blocks, addresses, strict=False):
-                self._copy(address + start % _ALIGNMENT, start, end - start)
+            if outcome.sizes:
+                room = self._receive()[0][1] if needs_room else [x for x, _ in job.spares]
+                for (start, end), address in zip(outcome.blocks, room, strict=False):
+                    self._copy(address + start % _ALIGNMENT, start, end - start)
             if stream:
                 stream.finish()
         except AsyncRTError as error:
             refusal = error
         if job.limit:
             faulthandler.cancel_dump_traceback_later()
-        if refusal or outcome.text is not None:
-            self._placed.pop(job.key or 0, None)
+        if job.key and (refusal or outcome.text is not None):
+            self._placed.pop(job.key, None)
         self._report_imports()
-        self._send(held_back + header((Kind.DONE, refusal)))
+        if is_sent_ahead:
+            self._tell((Kind.DONE, refusal))
+        else:
+            self._tell((Kind.DONE, refusal, *fields), outcome.body)
 
     def _copy(self, to: int, source: int, size: int) -> None:
         if self._stream:
@@ -143,7 +151,7 @@ class Worker:
         assert self._stacks is not None
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._stacks)
 
-    def _result(self, job: Job, body: bytes | memoryview) -> object:
+    def _result(self, job: Job, body: Body) -> object:
         if job.limit:
             self._limit(LOADING_SECONDS)
         if job.paths:
@@ -166,7 +174,7 @@ class Worker:
         if job.is_timed:
             self._tell((Kind.STARTED, time.monotonic_ns()))
         result = function(*args)
-        if inspect.iscoroutine(result):
+        if isinstance(result, CoroutineType):
             result.close()
             message = f"{job.name}() returned a coroutine, but the engine runs plain functions"
             raise ArgumentError(message, parameter="function")

@@ -28,7 +28,7 @@ class AsyncioLoop(Loop):
         self._tasks: set[asyncio.Future[None]] = set()  # asyncio holds them only weakly
         # Tasks inside `shielded`, with the cancellation that each has put off.
         self._shielded: dict[asyncio.Task[Any] | None, BaseException | None] = {}
-        self._watched: set[int] = set()
+        self._watched: dict[int, Parked] = {}
 
     def is_current(self) -> bool:
         try:
@@ -55,16 +55,22 @@ class AsyncioLoop(Loop):
 
     async def wait_readable(self, descriptor: int) -> None:
         parked: Parked = {}
-        self._loop.add_reader(descriptor, self.wake, parked)
-        self._watched.add(descriptor)
+        await self._park_with_reader(parked, descriptor, self.wake, parked)
+
+    async def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        await self._park_with_reader({}, descriptor, on_readable)
+
+    async def _park_with_reader(self, parked: Parked, descriptor: int, *reader: Any) -> None:
+        self._loop.add_reader(descriptor, *reader)
+        self._watched[descriptor] = parked
         try:
             await self.park_unprotected(parked)
         finally:
-            self.forget(descriptor)
+            if self._watched.get(descriptor) is parked:  # else the number may be another file's
+                self.forget(descriptor)
 
     def forget(self, descriptor: int) -> None:
-        if descriptor in self._watched:  # else the number may already belong to another file
-            self._watched.remove(descriptor)
+        if self._watched.pop(descriptor, None) is not None:
             self._loop.remove_reader(descriptor)
 
     async def shielded(self, function: Callable[[], Awaitable[_T]]) -> _T:

@@ -59,6 +59,13 @@ class Loop(ABC):
     @abstractmethod
     async def wait_readable(self, descriptor: int) -> None: ...
 
+    async def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        """Until it is cancelled."""
+        with contextlib.suppress(trio.ClosedResourceError):
+            while True:
+                await self.wait_readable(descriptor)
+                on_readable()
+
     @abstractmethod
     def forget(self, descriptor: int) -> None:
         """Called before closing a descriptor on which a cancelled task may still be waiting."""

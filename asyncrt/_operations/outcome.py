@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._errors import ArgumentError, AsyncRTError, text_of
 from .._functions import pickling
 from .._functions.arrays import Memory
+from .._functions.messages import Body
 from .._resources.allocation import Allocation, Loan
 from .._resources.exports import reveal
 from .._resources.runtime import Runtime
@@ -15,18 +17,20 @@ from .._resources.runtime import Runtime
 class Outcome:
     """Its arrays are copied into blocks of the device's pool, which outlive the engine."""
 
+    text: str | None  # of the exception, if it is one
+    sizes: list[int]
+    blocks: Sequence[Allocation] = ()
+    _memory: Sequence[Memory] = ()
     problem: AsyncRTError | None = None  # why there are no blocks
 
-    def __init__(self, name: str, head: tuple[Any, ...], body: bytes | memoryview) -> None:
+    def __init__(self, name: str, head: tuple[Any, ...], body: Body) -> None:
         self._name, self.body = name, body
-        self.text: str | None = head[1]  # of the exception, if it is one
-        self.sizes: list[int] = head[2]
-        self._parts: list[tuple[int, int, int]] = head[3]
-        self.blocks: list[Allocation] = []
-        self._memory: list[Memory] = []
+        self.text, self.sizes, self._parts = head[-3:]
 
     def lend(self, runtime: Runtime) -> None:
         """Before `load`, once the blocks have been filled."""
+        if not self.sizes:
+            return
         lent = []
         try:
             for block in self.blocks:

@@ -6,13 +6,14 @@ starts, and ends as the worker's answer is read.
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._errors import AsyncRTError, DriverError
-from .._functions.messages import LOADING_SECONDS, Job, Kind, spin_until_readable
+from .._functions.messages import LOADING_SECONDS, Body, Job, Kind, spin_until_readable
 from .._resources.allocation import Allocation, Span
 from .._resources.borrowed import Borrowed, Remote
 from .._resources.placements import PackedCall, Placement
@@ -39,6 +40,7 @@ class Run(HostWork, Execution):
 
     worker: Worker | None = None  # while the engine has it
     placement: Placement | None = None  # if its result stays in the engine
+    _found: Worker | None = None  # between `can_start` and `start`
     _is_preparing = False
     _problem: AsyncRTError | None = None
     _copies: HostCopies | None = None
@@ -68,10 +70,6 @@ class Run(HostWork, Execution):
         outcome = self._outcome
         return outcome.load()[1] if outcome and outcome.text and not outcome.sizes else None
 
-    def _find_worker(self) -> Worker | None:
-        runtime, owner = self.runtime, self._owner
-        return runtime.workers.find(runtime.supervisor.engine, owner, self._priority)
-
     @property
     def _owner(self) -> int:
         """A worker that `place` has warmed up goes to the first queue that needs one."""
@@ -99,7 +97,9 @@ class Run(HostWork, Execution):
                 return self._reach_arrays
             if span.allocation.host_only and not self._copies:
                 return self._copy_arrays
-        return None if self._find_worker() else lambda: self.runtime.workers.open(self._priority)
+        workers, engine = self.runtime.workers, self.runtime.supervisor.engine
+        self._found = workers.find(engine, self._owner, self._priority)
+        return None if self._found else functools.partial(workers.open, self._priority)
 
     async def _prepare(self, step: Callable[[], Awaitable[object]]) -> None:
         try:
@@ -125,11 +125,12 @@ class Run(HostWork, Execution):
         return [*map(self._copies.of, spans)] if self._copies else spans
 
     def start(self) -> None:
-        call = self._call
-        worker = self.worker = self._find_worker()
+        call, worker = self._call, self._found
+        self.worker, self._found = worker, None
         assert worker
         worker.client, worker.owner, self.ends_soon = self, self._owner, worker.was_quick
-        memory, events, spares = [], dict[int, None](), []
+        events: dict[int, None] = {}
+        memory, spares = [], []
         for span in self._reachable(call.spans):
             memory.append((span.address, span.size))
             if isinstance(span.allocation, Borrowed) and span.allocation.ready:
@@ -153,17 +154,20 @@ class Run(HostWork, Execution):
         self.runtime.scheduler.set_deadline(self, start_ns + int(seconds * 1e9))
 
     def spin(self) -> None:
-        while self.worker and spin_until_readable(self.worker.descriptor, _QUICK_NS):
+        shares_gil = not self.runtime.options.isolated
+        while self.worker and spin_until_readable(self.worker.descriptor, _QUICK_NS, shares_gil):
             if not self.worker.poll() or time.monotonic_ns() - self.started_ns > _QUICK_NS:
                 break
         self.ends_soon = False
 
-    def receive(self, head: tuple[Any, ...], body: bytes | memoryview) -> None:
+    def receive(self, head: tuple[Any, ...], body: Body) -> None:
         kind = head[0]
-        if kind == Kind.OUTCOME:
-            self._find_room(Outcome(self._title, head, body))
-        elif kind == Kind.DONE:
+        if kind == Kind.DONE:
+            if self._outcome is None:
+                self._find_room(Outcome(self._title, head, body))
             self._hear_end(head[1])
+        elif kind == Kind.OUTCOME:
+            self._find_room(Outcome(self._title, head, body))
         elif kind == Kind.STARTED and not self.forced:
             self._set_deadline(head[1], self.timeout)
         elif kind == Kind.PRINTED:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from typing import Any
 
 from .._functions import pickling
+from .._functions.messages import Body
 from .._loop import output
 
 logger = logging.getLogger("asyncrt")
@@ -21,7 +22,7 @@ class Printer:
         self._name, self._works = name, True
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
-    def print(self, data: bytes | memoryview) -> str:
+    def print(self, data: Body) -> str:
         text = self._decoder.decode(data)
         self._works = self._works and output.echo(text, self._name)
         return text
@@ -37,7 +38,7 @@ def log(fields: dict[str, Any]) -> None:
 
 
 def warn(
-    text: str, file: str, line: int, module: str | None, pickled_category: bytes | memoryview
+    text: str, file: str, line: int, module: str | None, pickled_category: Body
 ) -> Exception | None:
     """Returns the warning, if the program's filters make it an error."""
     try:

@@ -9,13 +9,11 @@ import socket
 import sys
 from typing import Any, Protocol
 
-import trio
-
 from .._engine.hosting import ChildEngine
 from .._engine.memory import Descriptor
 from .._engine.processes import search_paths
 from .._errors import DriverError, OutOfMemoryError
-from .._functions.messages import RECEIVED_BYTES, Kind, Reader, header
+from .._functions.messages import RECEIVED_BYTES, Body, Kind, Reader, header
 from .._interrupts import uninterruptible
 from . import relay
 from .supervisor import Engine, Supervisor
@@ -28,7 +26,7 @@ _MOST_WAITING = 64  # pieces that a socket can hold, however its buffers are set
 class Client(Protocol):
     """Whose job a worker is doing."""
 
-    def receive(self, head: tuple[Any, ...], body: bytes | memoryview) -> None:
+    def receive(self, head: tuple[Any, ...], body: Body) -> None:
         """`PRINTED` has its text in the head, and `WARNED` the exception that it has become."""
 
     def lose_worker(self) -> None: ...
@@ -99,7 +97,7 @@ class Worker:
             self._hear(*message)
         return True
 
-    def _hear(self, head: tuple[Any, ...], body: bytes | memoryview) -> None:
+    def _hear(self, head: tuple[Any, ...], body: Body) -> None:
         kind = head[0]
         if kind == Kind.LOGGED:
             relay.log(head[1])
@@ -113,14 +111,8 @@ class Worker:
             self.client.receive(head, body)
 
     async def _listen(self) -> None:
-        try:
-            while not self.is_closed:
-                with contextlib.suppress(trio.ClosedResourceError):
-                    await self._loop.wait_readable(self.descriptor)
-                self.poll()
-        except Exception:
-            self.close()
-            raise
+        if not self.is_closed:
+            await self._loop.watch(self.descriptor, self.poll)
 
     def close(self) -> None:
         if self.is_closed:

@@ -151,6 +151,8 @@ def read(array: Any, stream: int | None) -> View:
         address, _, code, shape, strides = extension("dlpack").describe(capsule)
     except _REFUSALS as error:
         raise ValueError(f"the {kind} cannot be shared: {error}") from error
+    if is_cupy(array):  # whose DLPack, up to CuPy 14.2, garbles negative ones
+        strides = tuple(each // array.itemsize for each in array.strides)
     if code not in _NAMES:
         raise ValueError(f"the {kind} has a type that NumPy lacks (DLPack's {code})")
     return View(address, np.dtype(_NAMES[code]), shape, _strides(shape, strides), array, capsule)

@@ -14,7 +14,7 @@ from .._backends import faults_module
 from .._backends.evidence import Fault
 from .._engine.hosting import ChildEngine, EngineDiedError
 from .._errors import AsyncRTError, DriverError, KernelAbortedError, KernelTimeoutError
-from .._functions.messages import Job, Kind
+from .._functions.messages import Body, Job, Kind
 from .._interrupts import uninterruptible
 from .._loop import Event
 from .._operations.outcome import Outcome
@@ -71,8 +71,8 @@ class _Job:
         self._worker, self._name, self.ended = worker, name, Event(runtime.loop)
         worker.client = self
 
-    def receive(self, head: tuple[Any, ...], body: bytes | memoryview) -> None:
-        if head[0] == Kind.OUTCOME:
+    def receive(self, head: tuple[Any, ...], body: Body) -> None:
+        if head[0] == Kind.OUTCOME:  # which for this job is an exception
             self.outcome = Outcome(self._name, head, body)
             if self.outcome.sizes:
                 self._worker.send((Kind.MEMORY, []))

@@ -11,8 +11,8 @@ int asyncrt_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset
 int asyncrt_protect(uint64_t address, uint64_t size);
 void asyncrt_unmap(uint64_t address, uint64_t size, bool discard_contents);
 
-/* Returns whether it became readable in that time. */
-bool asyncrt_spin_until_readable(int descriptor, uint64_t nanoseconds);
+/* Returns whether it became readable in that time. `shares_gil` is with the writer. */
+bool asyncrt_spin_until_readable(int descriptor, uint64_t nanoseconds, bool shares_gil);
 /* Blocks until the other end of the socket has closed, then kills this whole process group. */
 void asyncrt_end_with_peer(int descriptor);
 

@@ -6,11 +6,19 @@
 
 /* For the engine's main thread to tidy up in, if it can get the GIL. */
 #define GRACE (200 * MILLISECONDS)
+/* A thread that finds the GIL taken sleeps, which costs more than the writer needs to let it go. */
+#define HANDOVER (40 * MICROSECONDS)
 
-bool asyncrt_spin_until_readable(int descriptor, uint64_t nanoseconds) {
+static uint32_t spins; /* that have begun. Only a hint, so it orders nothing */
+
+bool asyncrt_spin_until_readable(int descriptor, uint64_t nanoseconds, bool shares_gil) {
     struct pollfd watched = {descriptor, POLLIN, 0};
-    for (uint64_t start = asyncrt_now(); poll(&watched, 1, 0) <= 0; sched_yield())
+    uint32_t own = INCREMENT(spins);
+    bool waited = false;
+    for (uint64_t start = asyncrt_now(); poll(&watched, 1, 0) <= 0; sched_yield(), waited = true)
         if (asyncrt_now() - start > nanoseconds) return false;
+    for (uint64_t start = asyncrt_now(); shares_gil && waited && LOAD(spins) == own; asyncrt_relax())
+        if (asyncrt_now() - start > HANDOVER) break;
     return true;
 }
 

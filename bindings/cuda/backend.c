@@ -45,14 +45,14 @@ static void close_lane(void *self, uint32_t index) {
 
 /* While another library captures a graph, a call from any thread that is not in relaxed mode fails,
  * and spoils the capture. */
-static int adopt_thread(struct asyncrt_cuda *cuda) {
+int asyncrt_cuda_adopt_thread(struct asyncrt_cuda *cuda) {
     cuda->api.cuThreadExchangeStreamCaptureMode(&(int){ASYNCRT_CU_STREAM_CAPTURE_MODE_RELAXED});
     return cuda->api.cuCtxSetCurrent(cuda->context);
 }
 
 static int open_lane(void *self, uint32_t index, int32_t priority) {
     struct asyncrt_cuda *cuda = self;
-    int code = adopt_thread(cuda);
+    int code = asyncrt_cuda_adopt_thread(cuda);
     if (code) return asyncrt_cuda_note(cuda, code);
     close_lane(cuda, index);
     cuda->lanes[index].priority = priority > 0 ? priority : 0; /* NVIDIA has none lower */
@@ -155,7 +155,7 @@ static int complete(void *self, uint32_t lane, uint64_t sequence) {
 
 static void check(void *self, uint32_t lane) {
     struct asyncrt_cuda *cuda = self;
-    if (lane == ASYNCRT_LANES) adopt_thread(cuda);
+    if (lane == ASYNCRT_LANES) asyncrt_cuda_adopt_thread(cuda);
     void *stream = lane == ASYNCRT_LANES ? cuda->slots[0].stream : cuda->lanes[lane].stream;
     int code = cuda->api.cuStreamQuery(stream); /* each reports any fault */
     if (code != ASYNCRT_CUDA_SUCCESS && code != ASYNCRT_CUDA_ERROR_NOT_READY) report(cuda, code);

@@ -232,6 +232,11 @@ int asyncrt_cuda_note(struct asyncrt_cuda *cuda, int code);
 void asyncrt_cuda_blocks_by_warps(struct asyncrt_cuda *cuda, void *function, int max_threads,
                                   int warp_size, unsigned char *counts);
 
+/* Makes the context the calling thread's, and keeps its calls from spoiling any graph's capture. */
+int asyncrt_cuda_adopt_thread(struct asyncrt_cuda *cuda);
+/* Waits for a blocking stream and the default one. It overwrites the 8 bytes at `word`. */
+int asyncrt_cuda_finish(struct asyncrt_cuda *cuda, void *stream, uint64_t word);
+
 /* As in `struct asyncrt_backend`. */
 int asyncrt_cuda_look_at_stream(void *self, void *stream, uint64_t *identity, bool *idle);
 /* With the context current. Makes a count that starts at 2, and from which the graph takes 1 once

@@ -48,6 +48,13 @@ int asyncrt_cuda_launch_on(void *self, void *stream, uint32_t lane, uint64_t fun
     return leave(cuda, entered, code);
 }
 
+/* A driver that dumps core lets a kernel whose last store faults end as if all were well, and only
+ * this write's fence is held back. The write also follows the default stream's work. */
+int asyncrt_cuda_finish(struct asyncrt_cuda *cuda, void *stream, uint64_t word) {
+    int code = cuda->api.cuStreamWriteValue64_v2(stream, word, 0, 0);
+    return code ? code : cuda->api.cuStreamSynchronize(stream);
+}
+
 /* Of the graph and of Python, the last to let go frees it. The graph's turn comes on a driver's thread. */
 void asyncrt_cuda_drop_holder(void *holders) {
     if (!__atomic_sub_fetch((uint32_t *)holders, 1, __ATOMIC_ACQ_REL)) free(holders);

@@ -1,4 +1,4 @@
-"""`run` and `place` on the driver: streams, other processes' memory, and other libraries' faults."""
+"""`run` and `place` on the driver: streams, the program's memory, and other libraries' faults."""
 
 import ctypes
 import os

@@ -39,6 +39,7 @@ def test_tensors_arrive_as_tensors_over_the_same_memory(run, torch, where):
     assert torch.equal(base, expected)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 def test_every_kind_of_tensor_makes_the_round_trip(run, torch, where):
     class Marked(torch.Tensor):
         pass

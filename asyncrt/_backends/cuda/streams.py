@@ -9,7 +9,7 @@ from typing import Any
 from .api import Context, check, ffi, lib, number
 
 # None is ever destroyed, since PyTorch keeps memory and a workspace for each that it has seen.
-_spare: defaultdict[tuple[int, int], list[tuple[Any, Any]]] = defaultdict(list)
+_spare: defaultdict[tuple[int, int], list[tuple[Any, int]]] = defaultdict(list)
 
 
 class Stream:
@@ -18,13 +18,10 @@ class Stream:
     def __init__(self, context: Context, priority: int) -> None:
         self._context, self._api = context, context.api
         self._spare = _spare[context.id, priority]
-        self._mode = ffi.new("int *")
         try:
-            self._stream, self._event = self._spare.pop()
+            self._stream, self._word = self._spare.pop()
         except IndexError:
-            self._event = context.get(
-                "cuEventCreate", "void *", lib.ASYNCRT_CU_EVENT_DISABLE_TIMING
-            )
+            self._word = context.get("cuMemAlloc_v2", "unsigned long long", 8)
             self._stream = context.get("cuStreamCreateWithPriority", "void *", 0, -priority)
         self.handle = number(self._stream)
 
@@ -34,9 +31,7 @@ class Stream:
         check(name, code)
 
     def begin(self, events: Sequence[int]) -> None:
-        self._mode[0] = lib.ASYNCRT_CU_STREAM_CAPTURE_MODE_RELAXED  # so as to spoil no capture
-        self._api.cuThreadExchangeStreamCaptureMode(self._mode)
-        self._api.cuCtxSetCurrent(self._context.native.context)
+        lib.asyncrt_cuda_adopt_thread(self._context.native)
         for event in events:
             code = self._api.cuStreamWaitEvent(self._stream, ffi.cast("void *", event), 0)
             self._check("cuStreamWaitEvent", code)
@@ -45,9 +40,8 @@ class Stream:
         self._check("cuMemcpyAsync", self._api.cuMemcpyAsync(to, source, size, self._stream))
 
     def finish(self) -> None:
-        """Synchronizing the stream would miss what came later on the default stream."""
-        code = self._api.cuEventRecord(self._event, self._stream)
-        self._check("waiting for the stream", code or self._api.cuEventSynchronize(self._event))
+        if code := lib.asyncrt_cuda_finish(self._context.native, self._stream, self._word):
+            self._check("waiting for the stream", code)
 
     def release(self) -> None:
-        self._spare.append((self._stream, self._event))
+        self._spare.append((self._stream, self._word))

@@ -1,0 +1,82 @@
+"""Lambdas, closures and the functions of `__main__` in a pickle, with the globals that they use.
+
+cloudpickle can do this too. But it leaves out the file that tracebacks need, and for each function
+that uses `torch` it searches all modules, which takes milliseconds.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import dis
+import functools
+import marshal
+import sys
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from .arrays import Reduction
+
+_ORIGIN = "__name__", "__package__", "__path__", "__file__"
+_GLOBAL_USES = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
+_ATTRIBUTES = "__defaults__", "__kwdefaults__", "__annotations__", "__dict__", "__doc__"
+
+
+def has_no_module(function: FunctionType) -> bool:
+    """To be imported from."""
+    return function.__module__ == "__main__" or "<" in function.__qualname__
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that it uses, and all names, with those of the code within it."""
+    used = {x.argval for x in dis.get_instructions(code) if x.opname in _GLOBAL_USES}
+    inner = [_names(each) for each in code.co_consts if isinstance(each, CodeType)]
+    everything = frozenset(code.co_names).union(*(each for _, each in inner))
+    return frozenset(used).union(*(each for each, _ in inner)), everything
+
+
+def _submodules(module: ModuleType, names: frozenset[str]) -> list[ModuleType]:
+    """Those that the code may reach as attributes, which they are only once imported."""
+    found = filter(None, (sys.modules.get(f"{module.__name__}.{name}") for name in names))
+    direct = [each for each in found if each.__name__.startswith(f"{module.__name__}.")]
+    return direct + [inner for each in direct for inner in _submodules(each, names)]
+
+
+def reduce_function(function: FunctionType, namespaces: dict[int, dict[str, Any]]) -> Reduction:
+    """Functions of one pickle that shared their globals still do, through `namespaces`."""
+    code, scope = function.__code__, function.__globals__
+    if (namespace := namespaces.get(id(scope))) is None:
+        namespace = namespaces[id(scope)] = {x: scope[x] for x in _ORIGIN if x in scope}
+    used, names = _names(code)
+    values, cells = {name: scope[name] for name in used if name in scope}, {}
+    for index, cell in enumerate(function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # it has not been assigned yet
+            cells[index] = cell.cell_contents
+    modules = [x for x in (*values.values(), *cells.values()) if isinstance(x, ModuleType)]
+    imported = [inner for each in modules for inner in _submodules(each, names)]
+    attributes = {name: value for name in _ATTRIBUTES if (value := getattr(function, name))}
+    titles = function.__name__, function.__qualname__, function.__module__
+    made = _function, (marshal.dumps(code), namespace, *titles)
+    if not (values or cells or attributes):
+        return made
+    return *made, (values, cells, attributes, imported), None, None, _fill_in
+
+
+def _function(marshalled: bytes, namespace: dict[str, Any], *titles: str) -> FunctionType:
+    code = marshal.loads(marshalled)
+    namespace["__builtins__"] = builtins
+    cells = tuple(CellType() for _ in code.co_freevars)
+    function = FunctionType(code, namespace, None, None, cells)
+    function.__name__, function.__qualname__, function.__module__ = titles
+    return function
+
+
+def _fill_in(function: Any, state: tuple[Any, ...]) -> None:
+    """Afterwards, since any of it may refer to the function."""
+    values, cells, attributes, _ = state
+    function.__globals__.update(values)
+    for index, value in cells.items():
+        function.__closure__[index].cell_contents = value
+    for name, value in attributes.items():
+        setattr(function, name, value)
