@@ -59,12 +59,9 @@ class Loop(ABC):
     @abstractmethod
     async def wait_readable(self, descriptor: int) -> None: ...
 
+    @abstractmethod
     async def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
         """Until it is cancelled."""
-        with contextlib.suppress(trio.ClosedResourceError):
-            while True:
-                await self.wait_readable(descriptor)
-                on_readable()
 
     @abstractmethod
     def forget(self, descriptor: int) -> None:

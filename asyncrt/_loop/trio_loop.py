@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from contextvars import Context
@@ -65,6 +66,13 @@ class TrioLoop(Loop):
 
     async def wait_readable(self, descriptor: int) -> None:
         await trio.lowlevel.wait_readable(descriptor)
+
+    async def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        with contextlib.suppress(trio.ClosedResourceError):
+            while True:
+                await trio.lowlevel.checkpoint_if_cancelled()  # since it may have been closed
+                await trio.lowlevel.wait_readable(descriptor)
+                on_readable()
 
     def forget(self, descriptor: int) -> None:
         trio.lowlevel.notify_closing(descriptor)
