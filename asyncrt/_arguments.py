@@ -14,6 +14,7 @@ import numpy as np
 from ._binding import extension
 from ._buffer import Buffer, Pointer
 from ._compiler.image import ParameterInfo
+from ._dlpack_codes import TYPES
 from ._dtypes import convert_scalar, element_bit
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
@@ -31,7 +32,7 @@ Borrow = Callable[[Any, bool], dlpack.Borrowing]
 
 extension("scheduler").describe_arrays(
     arrays.Strided,
-    tuple((*code, element_bit(np.dtype(name))) for name, code in arrays.TYPES.items()),
+    tuple((*code, element_bit(np.dtype(name))) for name, code in TYPES.items()),
 )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._buffer import Buffer
+from ._dlpack_codes import CPU
 from ._errors import ArgumentError
 from ._services import arrays
 
@@ -36,7 +37,7 @@ def compact(array: Any, dtype: np.dtype[Any] | None = None) -> Any:
 
 def _view_of_tensor(tensor: Any) -> NDArray[Any]:
     """Through integers, since PyTorch does not know that NumPy has bfloat16 and 8-bit floats."""
-    if arrays.locate(tensor) != arrays.CPU:
+    if arrays.locate(tensor) != CPU:
         raise ValueError(f'the tensor is on {tensor.device}; move it with .to("cpu")')
     arrays.check_tensor(tensor)
     dtype, tensor = arrays.dtype_of_tensor(tensor), tensor.detach()

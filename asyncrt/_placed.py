@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import sys
 from types import FrameType, FunctionType
 from typing import Any, Generic, TypeVar
 
 from ._arguments import as_buffer
 from ._buffer import Buffer
+from ._dlpack_codes import TYPES
 from ._errors import ArgumentError, ClosedError, public, refuse_pickling, text_of
 from ._functions import pickling
 from ._functions.arrays import BufferView, Memory
@@ -18,7 +18,7 @@ from ._part import DeviceLike
 from ._resources.allocation import Span
 from ._resources.placements import PackedCall, Placement
 from ._scheduler.work import NO_TIMEOUT
-from ._services import arrays, dlpack
+from ._services import dlpack
 from ._values import items_of
 
 _T = TypeVar("_T", covariant=True)
@@ -50,7 +50,7 @@ class _Packer(pickling.RequestPickler):
         if isinstance(value, Buffer):
             as_buffer(self._device, value, "an argument")
             index = self.listed(Memory(0, value.nbytes, value))
-            place, code = value.__dlpack_device__(), arrays.TYPES.get(value.dtype.name)
+            place, code = value.__dlpack_device__(), TYPES.get(value.dtype.name)
             return BufferView, (index, value.shape, value.dtype, code, place, value.readonly)
         if not isinstance(value, Placed):
             return super()._reduce_instance(value)
@@ -64,19 +64,18 @@ class _Packer(pickling.RequestPickler):
     def pack(self, value: object, what: str) -> tuple[bytes, list[Span]]:
         """Also returns the spans of its arrays."""
         try:
-            return self.dumps(value), [self._span_of(each.owner) for each in self.memory]
+            return self.dumps(value), [*map(self._span_of, self.memory)]
         except (ClosedError, MemoryError):
             raise
         except Exception as error:
             message = f"{what} cannot be sent to the engine: {text_of(error, str)}"
             raise ArgumentError(message) from error
 
-    def _span_of(self, array: Any) -> Span:
+    def _span_of(self, memory: Memory) -> Span:
+        address, size, array = memory
         if isinstance(array, Buffer):
             return array._span
-        if arrays.is_tensor(array) and str(array.dtype).removeprefix("torch.") not in arrays.TYPES:
-            array = array.detach().view(getattr(sys.modules["torch"], f"int{8 * array.itemsize}"))
-        return dlpack.borrow(self._device._runtime, array, strided=True).span
+        return dlpack.borrow_bytes(self._device._runtime, array, address, size)
 
 
 def _name_of(function: object) -> str:

@@ -16,6 +16,7 @@ import asyncrt
 from .common import interleaved, now, timed, timed_blocking
 
 LENGTH, RESTARTS, FAULTS = 128, 3, 5
+BATCH, LARGE = (8, 512), "a batch of 8 x 512"
 RESTART = f"""
 import os, sys, torch, transformers
 transformers.logging.disable_progress_bar()
@@ -69,24 +70,27 @@ async def measure_empty_runs(report):
 
 
 async def measure_forward_passes(report, model, tokens):
-    def here():
-        answer(model, tokens)
+    def here(given=tokens):
+        answer(model, given)
         torch.cuda.current_stream().synchronize()
 
     listed = tokens.tolist()
     async with asyncrt.open_device("cuda", isolated=True) as device:
         placed, queue = await device.place(warm_up, model), device.queue
         assert torch.equal(await queue.run(answer, placed, tokens), answer(model, tokens))
+        batch = torch.randint(model.config.vocab_size, BATCH, device="cuda")
         measures = {
+            (LARGE, False): timed_blocking(lambda: here(batch), 2),
+            (LARGE, True): timed(lambda: queue.run(answer, placed, batch), 2),
             ("tensors", False): timed_blocking(here, 10),
             ("tensors", True): timed(lambda: queue.run(answer, placed, tokens), 10),
             ("lists", False): timed_blocking(lambda: answer_list(model, listed), 10),
             ("lists", True): timed(lambda: queue.run(answer_list, placed, listed), 10),
         }
         samples = await interleaved(measures, 30)
-    for kind in "tensors", "lists":
+    for kind in "tensors", "lists", LARGE:
         plain, ours = (np.median(samples[kind, each]) for each in (False, True))
-        report.figure(f"a forward pass in the program, {kind} in and out", plain, "µs")
+        report.figure(f"a forward pass in the program, {kind}", plain, "µs")
         report.figure("through run, isolated", ours, "µs")
         report.target(f"run / in the program, {kind}", ours / plain, at_most=1.05)
 

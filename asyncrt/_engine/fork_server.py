@@ -70,6 +70,10 @@ def _import(names: list[str], left_out: set[str], requests: socket.socket) -> No
         signal.alarm(0)
         if not _can_be_forked():
             _start_over(names, left_out | {name.partition(".")[0]})
+    # Before its first kernel, Triton hashes its own files, which takes half a second.
+    for home in "triton.runtime.cache", "triton.compiler.compiler":  # since 3.5, and before
+        with contextlib.suppress(Exception):
+            sys.modules[home].triton_key()
 
 
 def _start_over(names: list[str], left_out: set[str]) -> NoReturn:

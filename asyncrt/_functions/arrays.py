@@ -6,6 +6,9 @@ imported here unless the pickle has one of its arrays.
 
 from __future__ import annotations
 
+import functools
+import math
+import operator
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -13,14 +16,13 @@ from importlib import import_module
 from typing import Any, NamedTuple, NoReturn
 
 from .._binding import extension
+from .._dlpack_codes import CUDA, TORCH_DEVICES, TYPES
 from .._errors import ArgumentError
 
 Place = tuple[int, int]  # DLPack's kind of device, and its number
 Reduction = tuple[Any, ...]
 
-HOST: Place = 1, 0
-_CUDA, _BYTES = 2, (1, 8)
-_TORCH_KINDS = {"cpu": HOST[0], "cuda": _CUDA}
+_export = extension("dlpack").export
 _MOST_WASTE = 2  # a view that spans more than this many times its elements is compacted
 
 
@@ -83,7 +85,7 @@ class BufferView:
         if copy or (dl_device and tuple(dl_device) != self._place):
             raise BufferError(f"{self!r} is exported only where it is, and with no copy")
         versioned = max_version is not None and max_version[0] >= 1
-        return extension("dlpack").export(
+        return _export(
             self, self.address, self._place, self._code, self.shape, versioned, self.readonly
         )
 
@@ -96,31 +98,36 @@ def reduce_array(value: Any, place: Place, listed: Lister, compact: bool) -> Red
     if kind is getattr(torch, "TypedStorage", None):
         return _reduce_storage(value._untyped_storage, value.dtype, place, listed)
     if kind is getattr(torch, "UntypedStorage", None):
-        return _reduce_storage(value, None, place, listed)
-    if kind is getattr(cupy, "ndarray", None) and value.size and (_CUDA, value.device.id) == place:
+        return _reduce_storage(value, sys.modules["torch"].uint8, place, listed)
+    if kind is getattr(cupy, "ndarray", None) and value.size and (CUDA, value.device.id) == place:
         return _reduce_cupy(value, listed, compact)
     return None
 
 
 def _is_at(device: Any, place: Place) -> bool:
-    return (_TORCH_KINDS.get(device.type), device.index or 0) == place
+    return (TORCH_DEVICES.get(device.type), device.index or 0) == place
 
 
 def _reduce_tensor(tensor: Any, place: Place, listed: Lister, compact: bool) -> Reduction | None:
     """PyTorch takes any other kind, such as a parameter, apart into plain tensors and storages."""
-    is_odd = tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
+    is_odd = tensor.is_nested or tensor.is_conj() or tensor.is_neg()
     if is_odd or tensor.layout is not sys.modules["torch"].strided:
         return None
-    if not (_is_at(tensor.device, place) and (count := tensor.numel())):
+    code, shape = _torch_code(tensor.dtype), tuple(tensor.shape)
+    if not (code and _is_at(tensor.device, place) and (count := math.prod(shape))):
         return None
-    settings = tensor.requires_grad, vars(tensor)
-    shape, strides = tuple(tensor.shape), tensor.stride()
-    reach = 1 + sum((side - 1) * stride for side, stride in zip(shape, strides, strict=True))
+    settings, strides = (tensor.requires_grad, vars(tensor)), tensor.stride()
+    reach = 1 + sum(map(operator.mul, shape, strides)) - sum(strides)
     if compact and reach > _MOST_WASTE * count:
         tensor = tensor.detach().contiguous()
         strides, reach = tensor.stride(), count
-    index = listed(Memory(tensor.data_ptr(), reach * tensor.itemsize, tensor))
-    return _tensor, (index, place, tensor.dtype, shape, strides, *settings)
+    index = listed(Memory(tensor.data_ptr(), reach * code[1] // 8, tensor))
+    return _tensor, (index, place, code, shape, strides, *settings)
+
+
+@functools.cache
+def _torch_code(dtype: object) -> tuple[int, int] | None:
+    return TYPES.get(str(dtype).removeprefix("torch."))
 
 
 def _reduce_storage(storage: Any, dtype: Any, place: Place, listed: Lister) -> Reduction | None:
@@ -131,32 +138,27 @@ def _reduce_storage(storage: Any, dtype: Any, place: Place, listed: Lister) -> R
     return _storage, (listed(Memory(whole.data_ptr(), storage.nbytes(), whole)), place, dtype)
 
 
-def _bytes_tensor(index: int, place: Place) -> Any:
-    memory = loading.memory[index]
-    capsule = extension("dlpack").export(
-        memory.owner, memory.address, place, _BYTES, (memory.size,), False, False
-    )
-    return import_module("torch").from_dlpack(capsule)
-
-
 def _tensor(
     index: int,
     place: Place,
-    dtype: Any,
+    code: tuple[int, int],
     shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    requires_grad: bool,
-    attributes: dict[str, Any],
+    strides: tuple[int, ...] | None = None,
+    requires_grad: bool = False,
+    attributes: dict[str, Any] | None = None,
 ) -> Any:
-    tensor = _bytes_tensor(index, place).view(dtype).as_strided(shape, strides).detach()
-    vars(tensor).update(attributes)
+    address, _, owner = loading.memory[index]
+    capsule = _export(owner, address, place, code, shape, False, False, strides)
+    tensor = import_module("torch").from_dlpack(capsule)
+    if attributes:
+        vars(tensor).update(attributes)
     return tensor.requires_grad_() if requires_grad else tensor
 
 
 def _storage(index: int, place: Place, dtype: Any) -> Any:
-    storage = _bytes_tensor(index, place).untyped_storage()
-    if dtype is None:
-        return storage
+    """Always a typed one, which is what PyTorch rebuilds its tensors from."""
+    size = loading.memory[index].size
+    storage = _tensor(index, place, TYPES["uint8"], (size,)).untyped_storage()
     return sys.modules["torch"].TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from .arrays import HOST
+from .._dlpack_codes import CPU
 from .messages import Kind
 from .pickling import Pickler
 
@@ -82,7 +82,7 @@ def _show_warning(
     origin = next((each for each in frames if each.f_code.co_filename == filename), None)
     module = origin and origin.f_globals.get("__name__")
     head = Kind.WARNED, str(message), filename, lineno, module
-    _send(head, Pickler(HOST).dumps(category))
+    _send(head, Pickler(CPU).dumps(category))
 
 
 @functools.cache

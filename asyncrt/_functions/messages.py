@@ -16,8 +16,6 @@ Body = bytes | bytearray | memoryview
 _HEADER = struct.Struct("=QQ")
 _LARGE = 1 << 16
 RECEIVED_BYTES = 1 << 16  # at a time; more would have malloc map memory for each call
-# Long enough for a loop that has itself just been woken to come with the next job.
-SPIN_NS = 400_000
 LOADING_SECONDS = 120  # for a function's imports, which its timeout does not count
 
 spin_until_readable = native("core")[1].asyncrt_spin_until_readable

@@ -24,7 +24,6 @@ from .libraries import CurrentStream
 from .messages import (
     LOADING_SECONDS,
     RECEIVED_BYTES,
-    SPIN_NS,
     Body,
     Job,
     Kind,
@@ -34,6 +33,9 @@ from .messages import (
 )
 
 _ffi, _ = native("core")
+# After a job it spins for a quarter as long, within these bounds. That lets a loop which has itself
+# just been woken come with the next, which a thread that has slept runs 5% more slowly.
+_SHORTEST_SPIN_NS, _LONGEST_SPIN_NS = 400_000, 2_000_000
 _ATOMS = {type(None), bool, int, float, str, bytes}
 _NO_SIGNAL = int(socket.MSG_NOSIGNAL)
 _ALIGNMENT = 64  # which a result's copy keeps
@@ -79,6 +81,7 @@ class Worker:
         self._connection, self._place, self._stream = connection, place, stream
         self._placed, self._stacks = placed, stacks
         self._reader, self._sending = Reader(), threading.RLock()
+        self._received_ns = time.monotonic_ns()
         self._may_spin = len(os.sched_getaffinity(0)) > 1
 
     def serve(self) -> None:
@@ -93,10 +96,13 @@ class Worker:
     def _receive(self) -> tuple[tuple[Any, ...], Body]:
         while (message := self._reader.pop()) is None:
             if self._may_spin:
-                spin_until_readable(self._connection.fileno(), SPIN_NS, self._stacks is None)
+                worked = time.monotonic_ns() - self._received_ns
+                patience = min(max(worked // 4, _SHORTEST_SPIN_NS), _LONGEST_SPIN_NS)
+                spin_until_readable(self._connection.fileno(), patience, self._stacks is None)
             if not (data := self._connection.recv(RECEIVED_BYTES)):
                 raise EOFError
             self._reader.received += data
+            self._received_ns = time.monotonic_ns()
         return message
 
     def _tell(self, head: tuple[Any, ...], body: bytes = b"") -> None:

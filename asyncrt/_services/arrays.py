@@ -14,25 +14,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from .._binding import extension
+from .._dlpack_codes import TORCH_DEVICES, TYPES
 from .._errors import ArgumentError
 
-CPU = 1, 0
 HOST_KINDS = 1, 3  # of DLPack's devices: plain and pinned memory
-TYPES = {  # DLPack's code and bits
-    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    **{f"complex{bits}": (5, bits) for bits in (64, 128)},
-    "bfloat16": (4, 16),
-    "bool": (6, 8),
-    "float8_e4m3fn": (10, 8),
-    "float8_e4m3fnuz": (11, 8),
-    "float8_e5m2": (12, 8),
-    "float8_e5m2fnuz": (13, 8),
-    "float8_e8m0fnu": (14, 8),
-}
 _NAMES = {(*code, 1): name for name, code in TYPES.items()}
-_TORCH_DEVICES = {"cpu": 1, "cuda": 2}
 _LEGACY_STREAM = 1  # which the driver and PyTorch also call 0
 _REFUSALS = AttributeError, BufferError, RuntimeError, TypeError, ValueError
 
@@ -87,7 +73,7 @@ def locate(array: Any) -> tuple[int, int]:
                 "the tensor is on the meta device, and has no data; in a custom op, give such "
                 "tensors a function of their own with register_fake"
             )
-        return _TORCH_DEVICES.get(array.device.type, 0), array.device.index or 0
+        return TORCH_DEVICES.get(array.device.type, 0), array.device.index or 0
     try:
         kind, number = array.__dlpack_device__()
         return int(kind), int(number)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._binding import extension
+from .._dlpack_codes import CPU, TYPES
 from .._errors import DriverError
 from .._resources.allocation import Allocation, Loan, Span
 from .._resources.borrowed import Borrowed, HostArray, Mark, Remote
@@ -17,6 +20,7 @@ from .._scheduler import spoilage
 from .._scheduler.failures import headline
 from . import arrays
 
+_BYTE = np.dtype("u1")
 _NO_WAIT = -1  # DLPack's stream for a consumer that sees to the order itself
 
 
@@ -31,14 +35,14 @@ def place_of(runtime: Runtime) -> tuple[int, int]:
 
 
 def device_of(runtime: Runtime, allocation: Allocation) -> tuple[int, int]:
-    return arrays.CPU if allocation.on_host else place_of(runtime)
+    return CPU if allocation.on_host else place_of(runtime)
 
 
 def export(
     runtime: Runtime, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any], versioned: bool
 ) -> object:
     allocation = span.allocation
-    if dtype.name not in arrays.TYPES:
+    if dtype.name not in TYPES:
         raise BufferError(f"DLPack has no type for {dtype}; export a view(dtype) of the buffer")
     if allocation.readonly and not versioned:
         raise BufferError("the buffer is read-only, which only DLPack 1.0 or later can say")
@@ -51,7 +55,7 @@ def export(
     address = reveal(runtime, span)
     loan, device = Loan(allocation, "a DLPack export"), device_of(runtime, allocation)
     return extension("dlpack").export(
-        loan, address, device, arrays.TYPES[dtype.name], shape, versioned, allocation.readonly
+        loan, address, device, TYPES[dtype.name], shape, versioned, allocation.readonly
     )
 
 
@@ -112,22 +116,43 @@ def borrow_on(stream: int, runtime: Runtime, array: Any, strided: bool) -> Borro
 def borrow(runtime: Runtime, array: Any, strided: bool = False) -> Borrowing:
     """For work that follows what the array's library now has on its current stream."""
     check_place(runtime, array)
-    try:
-        if runtime.capabilities.is_host:
-            view, event = _read(array, None, strided), None
-        else:
+    with _sharing(array):
+        stream = handoff = None
+        if not runtime.capabilities.is_host:
             stream = arrays.current_stream(array, place_of(runtime))
-            handoff = runtime.sharing.handoff() if stream is None else None
-            view = _read(array, handoff or _NO_WAIT, strided)
-            event = runtime.sharing.mark(handoff or stream or 0)
+            handoff = runtime.sharing.handoff() if stream is None else _NO_WAIT
+        view = _read(array, handoff, strided)
+        allocation = _follow(runtime, array, view, handoff if stream is None else stream)
+    return _borrowing(allocation, view)
+
+
+def borrow_bytes(runtime: Runtime, array: Any, address: int, size: int) -> Span:
+    """Likewise, for an array of PyTorch's or CuPy's that is known to be on this device."""
+    owner = array.untyped_storage() if arrays.is_tensor(array) else array
+    view, is_host = arrays.View(address, _BYTE, (size,), None, owner), runtime.capabilities.is_host
+    with _sharing(array):
+        stream = None if is_host else arrays.current_stream(array, place_of(runtime))
+        allocation = _follow(runtime, array, view, stream)
+    allocation.itemsize, start = array.itemsize, address - allocation.shift
+    return Span(allocation, start, start + size)
+
+
+@contextlib.contextmanager
+def _sharing(array: object) -> Iterator[None]:
+    try:
+        yield
     except DriverError as error:
         raise ValueError(f"the {type(array).__name__} cannot be shared: {error}") from error
+
+
+def _follow(runtime: Runtime, array: object, view: arrays.View, stream: int | None) -> Borrowed:
+    event = None if stream is None else runtime.sharing.mark(stream)
     allocation = _allocation_for(runtime, view)
     allocation.label, allocation.ready = f"a {type(array).__name__}", Mark(event) if event else None
     allocation.keeps, allocation.capsule = view.owner, view.capsule
     if allocation.contents is runtime.foreign_memory.contents:
         runtime.foreign_memory.forget_the_freed(allocation)
-    return _borrowing(allocation, view)
+    return allocation
 
 
 def _allocation_for(runtime: Runtime, view: arrays.View) -> Borrowed:

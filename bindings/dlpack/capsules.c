@@ -31,15 +31,16 @@ static void drop_unconsumed(PyObject *capsule) {
     if (name && strncmp(name, "dltensor", 8) == 0) delete_export(PyCapsule_GetPointer(capsule, name));
 }
 
-/* export(owner, address, (device type, id), (code, bits), shape, versioned, readonly) -> capsule */
+/* export(owner, address, (device type, id), (code, bits), shape, versioned, readonly, strides=None)
+ * -> capsule */
 static PyObject *export(PyObject *module, PyObject *given) {
     struct tensor tensor = {.lanes = 1};
-    PyObject *owner, *shape;
+    PyObject *owner, *shape, *strides = Py_None;
     unsigned long long address;
     int versioned, readonly;
-    if (!PyArg_ParseTuple(given, "OK(ii)(bb)O!pp", &owner, &address, &tensor.device_type,
+    if (!PyArg_ParseTuple(given, "OK(ii)(bb)O!pp|O", &owner, &address, &tensor.device_type,
                           &tensor.device_id, &tensor.code, &tensor.bits, &PyTuple_Type, &shape,
-                          &versioned, &readonly))
+                          &versioned, &readonly, &strides))
         return NULL;
     tensor.rank = (int32_t)PyTuple_GET_SIZE(shape);
     struct export *made = calloc(1, sizeof *made + 2 * tensor.rank * sizeof(int64_t));
@@ -50,7 +51,8 @@ static PyObject *export(PyObject *module, PyObject *given) {
     tensor.strides = made->sides + tensor.rank;
     for (int64_t i = tensor.rank - 1, stride = 1; i >= 0; stride *= tensor.shape[i--]) {
         tensor.shape[i] = PyLong_AsLongLong(PyTuple_GET_ITEM(shape, i));
-        tensor.strides[i] = stride;
+        PyObject *given_stride = strides == Py_None ? NULL : PyTuple_GetItem(strides, i);
+        tensor.strides[i] = given_stride ? PyLong_AsLongLong(given_stride) : stride;
     }
     uint64_t flags = readonly ? READ_ONLY_FLAG : 0;
     if (versioned) made->versioned = (struct versioned){1, 0, made, delete_versioned, flags, tensor};

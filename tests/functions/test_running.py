@@ -32,6 +32,28 @@ async def test_functions_of_every_kind_run_where_the_engine_is(device):
     assert device.isolated or thread != threading.get_ident()
 
 
+async def test_a_closure_brings_all_that_it_uses(device):
+    import xml.dom.minidom
+
+    def even(n, *, other=None):
+        """Kept."""
+        return n == 0 or odd(n - 1)
+
+    def odd(n, parse=lambda text: xml.dom.minidom.parseString(text)):
+        return n != 0 and even(n - 1)
+
+    def describe():
+        class Inner:
+            flag = FOUR["block"]
+
+        tag = odd.__defaults__[0]("<a/>").firstChild.tagName
+        return even(10), even.__doc__, even.__kwdefaults__, even.mark, tag, Inner.flag
+
+    even.mark = 7
+    assert await device.queue.run(describe) == (True, "Kept.", {"other": None}, 7, "a", 4)
+    assert (await device.queue.run(lambda n: lambda x: x + n, 2))(3) == 5
+
+
 async def test_arguments_are_copied_at_the_call(device):
     items = [1]
     operation = device.queue.run(lambda given: given.append(2) or given, items)

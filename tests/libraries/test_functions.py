@@ -51,6 +51,7 @@ def test_every_kind_of_tensor_makes_the_round_trip(run, torch, where):
         "scalar": plain[3],
         "empty": plain[:0],
         "transposed": plain.reshape(2, 3).T,
+        "one row": plain.reshape(2, 3)[:1],
         "bool": plain > 2,
         "bfloat16": plain.bfloat16(),
         "float8": plain.to(torch.float8_e4m3fn),
@@ -135,6 +136,12 @@ def test_a_failure_spoils_tensors_but_not_a_module_that_is_named(shared, torch, 
         spoiled.result()
     with pytest.raises(ZeroDivisionError):
         failed.result()
+
+
+def test_a_tensor_whose_memory_has_gone_is_refused(shared, torch, where):
+    (x := torch.ones(4, device=where)).untyped_storage().resize_(0)
+    with pytest.raises(asyncrt.ArgumentError, match="resized"):
+        shared.queue.run(torch.sum, x).result()
 
 
 def test_an_exception_may_hold_a_tensor(run, torch, where):
