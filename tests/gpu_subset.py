@@ -12,6 +12,7 @@ import pytest
 SLOW = (
     r"test_docs|test_examples|isolation/test_(stress|exiting|descriptor_shortage)",
     r"blocking/test_(ctrl_c|exiting)|libraries/.*(older_pytorch|the_program|torch_compile)",
+    r"functions/test_programs|libraries/test_function_faults",
     r"pipelines/test_(ctrl_c|growth)|kernels/.*test_100_000|harness/test_reuse",
 )
 WITH_ISOLATION = {
@@ -24,6 +25,9 @@ WITH_ISOLATION = {
     "running again": r"isolation/test_idempotent.*(among_suspects|notice_nothing.*fault)",
     "read-only memory": r"core/test_readonly.*survives",
     "guards": r"isolation/test_checked.*either_end",
+    "functions": r"functions/test_(placing.*each_engine|ending.*(a_crash|a_kernels_fault))",
+    "functions' tensors": r"libraries/test_functions.py::(?!.*(outlive|each_queue))",
+    "other libraries' faults": r"libraries/test_function_faults.*(out_of_range|cupys)",
     "an engine shared by tests": r"harness/test_reuse.*nothing_leaks.*trio",
 }
 ON_THE_DRIVER = {
@@ -32,6 +36,7 @@ ON_THE_DRIVER = {
     "what dumps show": r"cuda/test_locating",
     "calls that wait for kernels": r"cuda/test_blocking_calls.py::(?!.*isolated\])",
     "other libraries' streams and memory": r"cuda/test_(direct_calls|shared_arrays)",
+    "workers' streams": r"cuda/test_functions",
     "stream slots": r"cuda/test_turns.py::(?!.*isolated\])",
     "the rest of the back end": r"cuda/test_(module_cache|occupancy|shortages)",
 }

@@ -12,8 +12,9 @@ from asyncrt import testing
 from asyncrt.__main__ import _parser
 from asyncrt._compiler import cache, foreign, image, request
 from asyncrt._engine.control import lib
+from asyncrt._functions import messages
 from asyncrt._messages import formatting, records
-from asyncrt._operations import launch, transcript
+from asyncrt._operations import execution, transcript
 from asyncrt._resources import allocation
 from asyncrt._resources.runtime import MAX_QUEUES
 from asyncrt._scheduler import failures
@@ -59,7 +60,7 @@ def test_a_class_has_exactly_the_members_that_are_listed(cls):
     section = SECTIONS[cls.__name__]
     spellings = [spelling(*each) for each in members(cls).items()]
     assert [each for each in spellings if each not in section] == []
-    first_table = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0]
+    first_table = re.search(r"(^\|.*\n)+|\Z", section, re.MULTILINE)[0]
     first_column = " ".join(re.findall(r"^\| (.*?) \|", first_table, re.MULTILINE))
     listed = set(re.findall(r"`(?:await )?(?!operation`|kernel\()([a-z]\w*)[`(]", first_column))
     assert listed == members(cls).keys()
@@ -130,9 +131,10 @@ def test_the_limits_are_the_real_ones():
         "the wait for a fault's line on a GPU": locating.ANSWER_SECONDS
         + locating.DUMP_START_SECONDS
         + locating.DUMP_SECONDS,
-        "runs of an idempotent launch": blame._MAX_INTERRUPTIONS + 1,
+        "runs of an idempotent launch or function": blame._MAX_INTERRUPTIONS + 1,
+        "unpickling a function that has a timeout, with its imports": messages.LOADING_SECONDS,
         "each guard of a checked buffer": allocation.GUARD_BYTES,
-        "buffers whose guards one launch checks": launch.MAX_GUARDED,
+        "buffers whose guards one launch checks": execution.MAX_GUARDED,
         "the cache on disk": cache.MAX_DISK_BYTES,
         "the cache in memory": cache.MAX_MEMORY_BYTES,
     }

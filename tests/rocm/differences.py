@@ -20,6 +20,7 @@ LEFT_OUT = {
     r"isolation/.*\[.*misaligned": "AMD GPUs allow misaligned accesses",
     r"isolation/.*::test_a_gigabyte_of_pointers": "a recovery loses device memory",
     r"test_docs.py::test_samples_run.*(isolation|faults).md": "their samples keep device memory",
+    r"functions/test_(programs|output|mistakes)": "no back end has a part in these",
     r"pipelines/.*::test_perfettos_trace": "needs optional tools, and traces are alike everywhere",
 }
 
