@@ -82,6 +82,7 @@ async def test_a_forced_cancellation_stops_it(device, tmp_path):
     assert await device.queue.run(abs, -1) == 1
 
 
+@pytest.mark.devices("cpu", "cuda")  # which can tell that the kernel was to blame
 async def test_a_kernels_fault_aborts_it_unless_it_is_idempotent(device, tmp_path):
     poke, gates = (await device.compile(SOURCE))["poke"], [Gate(tmp_path, x) for x in "ab"]
     plain, again = (

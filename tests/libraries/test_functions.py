@@ -9,6 +9,7 @@ import pytest
 import asyncrt
 from asyncrt import blocking
 
+pytestmark = pytest.mark.devices("cpu", "cuda")
 GPU = pytest.mark.devices("cuda")
 
 
