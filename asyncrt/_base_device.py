@@ -330,7 +330,8 @@ class BaseDevice(Generic[_Queue]):
         self._lifecycle.profiler.save(path)
 
     async def _synchronize(self) -> None:
-        await self._runtime.pump.drain(self._runtime.scheduler.lanes.values())
+        lanes = self._runtime.scheduler.lanes.values()
+        await self._runtime.pump.drain(each for each in lanes if not each.is_background)
         if self._lifecycle.calls:
             await self._lifecycle.calls.outlast_replays()
         if (error := self._runtime.scheduler.ledger.take_unreceived()) is not None:

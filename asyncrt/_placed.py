@@ -12,7 +12,8 @@ from ._buffer import Buffer
 from ._dlpack_codes import TYPES
 from ._errors import ArgumentError, ClosedError, public, refuse_pickling, text_of
 from ._functions import pickling
-from ._functions.arrays import BufferView, Memory
+from ._functions.arrays import BufferView
+from ._functions.leases import Memory
 from ._operations.run import Run
 from ._part import DeviceLike
 from ._resources.allocation import Span
@@ -69,7 +70,9 @@ class _Packer(pickling.RequestPickler):
             raise
         except Exception as error:
             message = f"{what} cannot be sent to the engine: {text_of(error, str)}"
-            raise ArgumentError(message) from error
+            remedy = "Make such an object in the engine, with device.place()"
+            is_ours = isinstance(error, ArgumentError | ValueError)
+            raise ArgumentError(message if is_ours else f"{message}. {remedy}") from error
 
     def _span_of(self, memory: Memory) -> Span:
         address, size, array = memory

@@ -16,6 +16,7 @@ from .._backends.evidence import Fault
 from .._backends.protocol import DeviceInfo, Function, Settings, SharingDriver
 from .._binding import native
 from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
+from .._functions.leases import Leases
 from .memory import Descriptor, Extent, check
 from .wire import socket_pair
 
@@ -87,6 +88,7 @@ class Server:
         """An isolated engine gives what readies its process, and returns its file of stacks."""
         self._prepare_for_functions = prepare_for_functions
         self._placed: dict[int, object] = {}
+        self._leases = Leases()
 
     @_request
     def open(self, opening: Opening) -> tuple[DeviceInfo, bool]:
@@ -214,7 +216,8 @@ class Server:
         ours, theirs = socket_pair()
         connection = Descriptor(theirs.detach())
         place = capabilities.dlpack_type, self._opening.ordinal
-        worker = Worker(ours, place, stream, self._placed, stacks.number if stacks else None)
+        file = stacks.number if stacks else None
+        worker = Worker(ours, place, stream, self._placed, self._leases, file)
         thread = threading.Thread(target=worker.serve, name="asyncrt-function", daemon=True)
         try:
             thread.start()

@@ -13,25 +13,18 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from .._binding import extension
 from .._dlpack_codes import CUDA, TORCH_DEVICES, TYPES
 from .._errors import ArgumentError
+from .leases import Memory
 
 Place = tuple[int, int]  # DLPack's kind of device, and its number
 Reduction = tuple[Any, ...]
 
 _export = extension("dlpack").export
 _MOST_WASTE = 2  # a view that spans more than this many times its elements is compacted
-
-
-class Memory(NamedTuple):
-    """Bytes of a device's."""
-
-    address: int
-    size: int
-    owner: Any  # what keeps them, if anything in this process does
 
 
 Lister = Callable[[Memory], int]  # adds to the list beside the pickle, and returns the index
@@ -59,7 +52,7 @@ class BufferView:
         place: Place,
         readonly: bool,
     ) -> None:
-        self.address = loading.memory[index].address
+        self.address, _, self._owner = loading.memory[index]
         self.shape, self.dtype, self.readonly = shape, dtype, readonly
         self._code, self._place = code, place
 

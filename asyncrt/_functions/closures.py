@@ -12,6 +12,7 @@ import dis
 import functools
 import marshal
 import sys
+from importlib import import_module
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -19,6 +20,8 @@ from .arrays import Reduction
 
 _ORIGIN = "__name__", "__package__", "__path__", "__file__"
 _GLOBAL_USES = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
+_CACHED = type(functools.cache(id))
+_code = functools.lru_cache(maxsize=1024)(marshal.loads)  # since torch.compile keeps its work there
 _ATTRIBUTES = "__defaults__", "__kwdefaults__", "__annotations__", "__dict__", "__doc__"
 
 
@@ -36,11 +39,25 @@ def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     return frozenset(used).union(*(each for each, _ in inner)), everything
 
 
-def _submodules(module: ModuleType, names: frozenset[str]) -> list[ModuleType]:
+def _submodules(module: str, names: frozenset[str]) -> list[str]:
     """Those that the code may reach as attributes, which they are only once imported."""
-    found = filter(None, (sys.modules.get(f"{module.__name__}.{name}") for name in names))
-    direct = [each for each in found if each.__name__.startswith(f"{module.__name__}.")]
+    direct = [f"{module}.{name}" for name in names if f"{module}.{name}" in sys.modules]
     return direct + [inner for each in direct for inner in _submodules(each, names)]
+
+
+def reduce_companion(value: Any) -> Reduction | None:
+    """What such functions commonly use, or are wrapped in, and cloudpickle does not know."""
+    kind = type(value)
+    if kind is _CACHED and has_no_module(value):
+        return _cached, (value.__wrapped__, value.cache_parameters())
+    if kind is functools.cached_property:
+        return kind, (value.func,), {"attrname": value.attrname}
+    is_odd_module = issubclass(kind, ModuleType) and kind is not ModuleType  # as `torch.ops` is
+    return (import_module, (value.__name__,)) if is_odd_module else None
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def reduce_function(function: FunctionType, namespaces: dict[int, dict[str, Any]]) -> Reduction:
@@ -54,7 +71,7 @@ def reduce_function(function: FunctionType, namespaces: dict[int, dict[str, Any]
         with contextlib.suppress(ValueError):  # it has not been assigned yet
             cells[index] = cell.cell_contents
     modules = [x for x in (*values.values(), *cells.values()) if isinstance(x, ModuleType)]
-    imported = [inner for each in modules for inner in _submodules(each, names)]
+    imported = [inner for each in modules for inner in _submodules(each.__name__, names)]
     attributes = {name: value for name in _ATTRIBUTES if (value := getattr(function, name))}
     titles = function.__name__, function.__qualname__, function.__module__
     made = _function, (marshal.dumps(code), namespace, *titles)
@@ -64,7 +81,7 @@ def reduce_function(function: FunctionType, namespaces: dict[int, dict[str, Any]
 
 
 def _function(marshalled: bytes, namespace: dict[str, Any], *titles: str) -> FunctionType:
-    code = marshal.loads(marshalled)
+    code = _code(marshalled)
     namespace["__builtins__"] = builtins
     cells = tuple(CellType() for _ in code.co_freevars)
     function = FunctionType(code, namespace, None, None, cells)
@@ -74,7 +91,10 @@ def _function(marshalled: bytes, namespace: dict[str, Any], *titles: str) -> Fun
 
 def _fill_in(function: Any, state: tuple[Any, ...]) -> None:
     """Afterwards, since any of it may refer to the function."""
-    values, cells, attributes, _ = state
+    values, cells, attributes, imported = state
+    for name in imported:
+        with contextlib.suppress(ImportError):
+            import_module(name)
     function.__globals__.update(values)
     for index, value in cells.items():
         function.__closure__[index].cell_contents = value

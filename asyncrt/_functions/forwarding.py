@@ -12,7 +12,7 @@ import sys
 import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._dlpack_codes import CPU
@@ -23,6 +23,7 @@ Send = Callable[[tuple[Any, ...], bytes], None]
 
 _PLAIN = str, int, float, bool, type(None)
 _thread = threading.local()
+_levels: dict[str, int] = {}  # that have ever been adopted
 _latest: list[Send] = []  # for threads that a function has started
 
 
@@ -57,9 +58,15 @@ class _Output(io.RawIOBase):
         return len(data) if was_sent else os.write(self._descriptor, data)
 
 
-class _Handler(logging.Handler):
-    """Every record is sent, and the program's levels decide what becomes of it."""
+def handlers_of(name: str) -> Iterator[tuple[tuple[str, str], logging.Handler]]:
+    """Those that get a logger's records. Each has a key that is the same in any process."""
+    logger: logging.Logger | None = logging.getLogger(name)
+    while logger:
+        yield from (((logger.name, repr(type(each))), each) for each in logger.handlers)
+        logger = logger.parent if logger.propagate else None
 
+
+class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             fields = {k: v if type(v) in _PLAIN else repr(v) for k, v in vars(record).items()}
@@ -71,18 +78,30 @@ class _Handler(logging.Handler):
         except Exception:
             self.handleError(record)
         else:
-            _send((Kind.LOGGED, fields))
+            _send((Kind.LOGGED, fields, [key for key, _ in handlers_of(record.name)]))
 
 
 def _show_warning(
     message: Warning | str, category: type[Warning], filename: str, lineno: int, *rest: object
 ) -> None:
-    """Likewise, the program's filters decide."""
+    """Every warning is sent, and the program's filters decide what becomes of it."""
     frames = (each for each, _ in traceback.walk_stack(sys._getframe()))
     origin = next((each for each in frames if each.f_code.co_filename == filename), None)
     module = origin and origin.f_globals.get("__name__")
-    head = Kind.WARNED, str(message), filename, lineno, module
+    base = next(each for each in category.__mro__ if each.__module__ == "builtins")
+    head = Kind.WARNED, str(message), filename, lineno, module, base
     _send(head, Pickler(CPU).dumps(category))
+
+
+def adopt(folder: str, paths: list[str], levels: dict[str, int]) -> None:
+    """The program's own."""
+    sys.path[:] = paths
+    with contextlib.suppress(OSError):
+        os.chdir(folder)
+    for name in _levels.keys() | levels.keys():
+        if not name.startswith("asyncrt"):
+            logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
+    _levels.update(levels)
 
 
 @functools.cache
@@ -93,6 +112,7 @@ def install() -> None:
     sys.path[:] = paths
     own = logging.getLogger("asyncrt")
     own.handlers, own.propagate = logging.root.handlers, False
+    own.setLevel(logging.DEBUG)
     logging.root.handlers = [_Handler()]
     for descriptor, name in enumerate(("stdout", "stderr"), 1):
         raw: Any = _Output(name, descriptor)

@@ -27,15 +27,16 @@ class Kind:
     JOB = 1  # the fields of a `Job`; the body is the function and its arguments
     MEMORY = 2  # an address for each of the sizes of an outcome, or none if there is no room
     # The rest go to the program.
-    STARTED = 3  # when the function was called, if the job `is_timed`
+    CLOCK = 3  # if the job `is_timed`: from when its timeout counts, or 0 once it no longer does
     # The text of an exception, or None. Then the sizes of the blocks of memory that it needs, and
     # for each of its arrays the block's index, an offset and a size. The body is the value.
     OUTCOME = 4
-    # The driver's error, or None once the GPU's work has ended. Then the outcome, unless sent.
+    # The driver's error, or None once the GPU's work has ended. Then what `Leases.settle` returns,
+    # and the outcome unless it has been sent.
     DONE = 5
     PRINTED = 6  # "stdout" or "stderr"; the body is UTF-8
-    LOGGED = 7  # the attributes of a record
-    WARNED = 8  # the text, file, line and module; the body is the category
+    LOGGED = 7  # the attributes of a record, and the engine's own handlers that have had it
+    WARNED = 8  # the text, file, line, module and built-in class; the body is the category
     IMPORTED = 9  # the names of installed modules
 
 
@@ -47,7 +48,8 @@ class Job(NamedTuple):
     key: int | None  # under which the engine keeps the result
     is_timed: bool
     limit: float | None  # in seconds, after which the engine ends itself
-    paths: tuple[str, list[str]] | None  # the working folder and `sys.path`, if they have changed
+    # The working folder, `sys.path` and the loggers' levels, if any has changed.
+    surroundings: tuple[str, list[str], dict[str, int]] | None
 
 
 def header(head: tuple[Any, ...], body_size: int = 0) -> bytes:

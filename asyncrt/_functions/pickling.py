@@ -16,8 +16,9 @@ import cloudpickle
 
 from .._tracebacks import Line, lines_of, traceback_of
 from . import triton_kernels
-from .arrays import Memory, Place, Reduction, loading, reduce_array
-from .closures import has_no_module, reduce_function
+from .arrays import Place, Reduction, loading, reduce_array
+from .closures import has_no_module, reduce_companion, reduce_function
+from .leases import Memory
 from .messages import Body
 
 # The program's classes that have no module to be imported from, as each process knows them. Sent
@@ -72,7 +73,8 @@ class Pickler(pickle.Pickler):
     def _reduce_instance(self, value: Any) -> Any:
         if isinstance(value, BaseException):
             return _reduce_exception(value)
-        return reduce_array(value, self.place, self.listed, self.compacts) or NotImplemented
+        reduction = reduce_array(value, self.place, self.listed, self.compacts)
+        return reduction or reduce_companion(value) or NotImplemented
 
     def _reduce_class(self, kind: type) -> Any:
         if (number := _numbers.get(kind)) is not None:
@@ -115,13 +117,27 @@ class RequestPickler(Pickler):
         return _new_class, (number, make, args), *state
 
 
-def loads(data: Body, memory: Sequence[Memory] = (), placed: Mapping[int, object] = {}) -> Any:
-    if not (memory or placed):
-        return pickle.loads(data)
+class NeedsImportError(Exception):
+    """Which may take seconds."""
+
+
+class _UnpicklerOfImported(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module not in sys.modules:
+            raise NeedsImportError
+        return super().find_class(module, name)
+
+
+def loads(
+    data: Body,
+    memory: Sequence[Memory] = (),
+    placed: Mapping[int, object] = {},
+    may_import: bool = True,
+) -> Any:
     outer = loading.memory, loading.placed
     loading.memory, loading.placed = memory, placed
     try:
-        return pickle.loads(data)
+        return pickle.loads(data) if may_import else _UnpicklerOfImported(io.BytesIO(data)).load()
     finally:
         loading.memory, loading.placed = outer
 

@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import os
-import pickle
 import socket
-import sys
 import threading
 import time
-import traceback
 from types import CoroutineType
 from typing import Any
 
 from .._backends.protocol import Stream
 from .._binding import native
 from .._errors import ArgumentError, AsyncRTError, text_of
+from .._ranges import ALIGNMENT
 from . import forwarding, pickling
-from .arrays import Memory, Place
+from .arrays import Place
 from .imports import report_imports
+from .leases import Leases, Memory
 from .libraries import CurrentStream
 from .messages import (
     LOADING_SECONDS,
@@ -31,41 +30,14 @@ from .messages import (
     header,
     spin_until_readable,
 )
+from .replies import Reply, reply_of_exception, reply_of_result
 
 _ffi, _ = native("core")
 # After a job it spins for a quarter as long, within these bounds. That lets a loop which has itself
 # just been woken come with the next, which a thread that has slept runs 5% more slowly.
 _SHORTEST_SPIN_NS, _LONGEST_SPIN_NS = 400_000, 2_000_000
-_ATOMS = {type(None), bool, int, float, str, bytes}
+_NOTICEABLE_NS = 20_000_000
 _NO_SIGNAL = int(socket.MSG_NOSIGNAL)
-_ALIGNMENT = 64  # which a result's copy keeps
-
-
-class _Outcome:
-    """A result or an exception, pickled, and the memory that the program must have a copy of."""
-
-    def __init__(self, place: Place, value: object, text: str | None = None) -> None:
-        self.text = text
-        self.blocks: list[list[int]] = []  # the start and end of each; views that overlap share one
-        self.sizes: list[int] = []
-        self.parts: list[tuple[int, int, int]] = []
-        if type(value) in _ATOMS:
-            self.body = pickle.dumps(value)
-        else:
-            pickler = pickling.Pickler(place)
-            self.body, self._arrays = pickler.dumps(value), pickler.memory
-            self._lay_out()
-
-    def _lay_out(self) -> None:
-        self.parts = [(0, 0, 0)] * len(self._arrays)
-        for index, each in sorted(enumerate(self._arrays), key=lambda pair: pair[1].address):
-            if not self.blocks or each.address >= self.blocks[-1][1]:
-                self.blocks.append([each.address, each.address])
-            block = self.blocks[-1]
-            block[1] = max(block[1], each.address + each.size)
-            offset = each.address - block[0] + block[0] % _ALIGNMENT
-            self.parts[index] = len(self.blocks) - 1, offset, each.size
-        self.sizes = [end - start + start % _ALIGNMENT for start, end in self.blocks]
 
 
 class Worker:
@@ -75,11 +47,14 @@ class Worker:
         place: Place,
         stream: Stream | None,
         placed: dict[int, object],
+        leases: Leases,
         stacks: int | None,
     ) -> None:
         """`stacks` is the file for `faulthandler`, which only an isolated engine has."""
         self._connection, self._place, self._stream = connection, place, stream
-        self._placed, self._stacks = placed, stacks
+        self._placed, self._leases, self._stacks = placed, leases, stacks
+        self._process = os.getpid()
+        self._clock_ns = 0  # from when a timeout counts, while one does
         self._reader, self._sending = Reader(), threading.RLock()
         self._received_ns = time.monotonic_ns()
         self._may_spin = len(os.sched_getaffinity(0)) > 1
@@ -110,38 +85,70 @@ class Worker:
         with self._sending:
             self._connection.sendall(data, _NO_SIGNAL)
 
+    def _forward(self, head: tuple[Any, ...], body: bytes) -> None:
+        """Time spent waiting for the program to read does not count towards a timeout."""
+        start = time.monotonic_ns()
+        self._tell(head, body)
+        with self._sending:
+            if self._clock_ns and (waited := time.monotonic_ns() - start) > _NOTICEABLE_NS:
+                self._set_clock(self._clock_ns + waited)
+
+    def _set_clock(self, start_ns: int) -> None:
+        with self._sending:
+            self._clock_ns = start_ns
+            self._tell((Kind.CLOCK, start_ns))
+
     def _do_a_job(self) -> None:
         head, body = self._receive()
-        job, stream = Job._make(head[1:]), self._stream
-        if self._stacks is not None:
-            forwarding.send_through(self._tell)
+        job, refusal = Job._make(head[1:]), None
+        lent = self._leases.lend(job.memory)
+        reply = self._reply(job, body, lent)
+        outcome: tuple[Any, ...] = ()
+        needs_room = reply.sizes and reply.sizes != [size for _, size in job.spares]
+        is_large = len(reply.body) > RECEIVED_BYTES
         try:
-            outcome = self._pickled(job, self._result(job, body))
-        except BaseException as error:
-            outcome = self._failure(job, error)
-        fields, refusal = (outcome.text, outcome.sizes, outcome.parts), None
-        needs_room = outcome.sizes and outcome.sizes != [size for _, size in job.spares]
-        # The exception may be the library's word of a fault, after which nothing more is sent.
-        if is_sent_ahead := needs_room or outcome.text is not None:
-            self._tell((Kind.OUTCOME, *fields), outcome.body)
-        try:
-            if outcome.sizes:
+            if job.is_timed and (needs_room or is_large):  # so it will wait for the program
+                self._finish()
+                self._set_clock(0)
+            # An exception may be the library's word of a fault, after which nothing more is sent.
+            if needs_room or reply.text is not None:
+                self._tell((Kind.OUTCOME, reply.text, reply.sizes, reply.parts), reply.body)
+            else:
+                outcome = reply.text, reply.sizes, reply.parts
+            if reply.sizes:
                 room = self._receive()[0][1] if needs_room else [x for x, _ in job.spares]
-                for (start, end), address in zip(outcome.blocks, room, strict=False):
-                    self._copy(address + start % _ALIGNMENT, start, end - start)
-            if stream:
-                stream.finish()
+                for source, address in zip(reply.ranges, room, strict=False):
+                    self._copy(address + source.start % ALIGNMENT, source.start, len(source))
+            self._finish()
         except AsyncRTError as error:
             refusal = error
         if job.limit:
             faulthandler.cancel_dump_traceback_later()
-        if job.key and (refusal or outcome.text is not None):
+        if job.key and (refusal or reply.text is not None):
             self._placed.pop(job.key, None)
         self._report_imports()
-        if is_sent_ahead:
-            self._tell((Kind.DONE, refusal))
-        else:
-            self._tell((Kind.DONE, refusal, *fields), outcome.body)
+        reply.arrays = ()
+        if job.is_timed:
+            with self._sending:
+                self._clock_ns = 0
+        leases = self._leases.settle([] if job.key else lent)  # a placement keeps its own
+        self._tell((Kind.DONE, refusal, *leases, *outcome), reply.body if outcome else b"")
+
+    def _reply(self, job: Job, body: Body, lent: list[Memory]) -> Reply:
+        if self._stacks is not None:
+            forwarding.send_through(self._forward)
+        try:
+            result = self._call(job, body, lent)
+            _end_if_forked(self._process, 0)
+            return reply_of_result(self._place, job.name, result)
+        except BaseException as error:
+            code = (error.code or 0) if isinstance(error, SystemExit) else 1
+            _end_if_forked(self._process, code if isinstance(code, int) else 1)
+            return reply_of_exception(self._place, job.name, error)
+
+    def _finish(self) -> None:
+        if self._stream:
+            self._stream.finish()
 
     def _copy(self, to: int, source: int, size: int) -> None:
         if self._stream:
@@ -157,19 +164,16 @@ class Worker:
         assert self._stacks is not None
         faulthandler.dump_traceback_later(seconds, exit=True, file=self._stacks)
 
-    def _result(self, job: Job, body: Body) -> object:
+    def _call(self, job: Job, body: Body, lent: list[Memory]) -> object:
         if job.limit:
             self._limit(LOADING_SECONDS)
-        if job.paths:
-            folder, sys.path[:] = job.paths
-            with contextlib.suppress(OSError):
-                os.chdir(folder)
+        if job.surroundings:
+            forwarding.adopt(*job.surroundings)
         if self._stream and self._current:
             self._stream.begin(job.events)
             self._current.set()
         try:
-            memory = [Memory(address, size, None) for address, size in job.memory]
-            function, args = pickling.loads(body, memory, self._placed)
+            function, args = pickling.loads(body, lent, self._placed)
         except Exception as error:
             raise ArgumentError(
                 f"the engine cannot unpickle {job.name}() and its arguments: {text_of(error)}"
@@ -178,7 +182,7 @@ class Worker:
         if job.limit:
             self._limit(job.limit)
         if job.is_timed:
-            self._tell((Kind.STARTED, time.monotonic_ns()))
+            self._set_clock(time.monotonic_ns())
         result = function(*args)
         if isinstance(result, CoroutineType):
             result.close()
@@ -189,30 +193,8 @@ class Worker:
         self._placed[job.key] = result
         return None
 
-    def _pickled(self, job: Job, result: object) -> _Outcome:
-        try:
-            return _Outcome(self._place, result)
-        except Exception as error:
-            message = f"the result of {job.name}() cannot be pickled: {text_of(error, str)}"
-            raise ArgumentError(message, parameter="function") from error
 
-    def _failure(self, job: Job, error: BaseException) -> _Outcome:
-        calls = error.__traceback__
-        while calls and calls.tb_frame.f_globals is globals():
-            calls = calls.tb_next
-        error.with_traceback(calls)
-        # The first would end an await as if it were a result, and the others would end the program.
-        if isinstance(error, StopIteration) or not isinstance(error, Exception):
-            cause, error = error, RuntimeError(f"{job.name}() raised {text_of(error)}")
-            error.__cause__ = cause
-        text = "".join(traceback.format_exception(error)).rstrip()
-        with contextlib.suppress(Exception):
-            return _Outcome(self._place, error, text)
-        try:  # without its chain, in which the obstacle may be
-            error.__cause__ = error.__context__ = None
-            error.add_note(f"in the engine:\n{text}")
-            return _Outcome(self._place, error, text)
-        except Exception as obstacle:
-            message = f"{job.name}() raised {text_of(error)}, which cannot be pickled: {obstacle}"
-        (stand_in := ArgumentError(message, parameter="function")).add_note(text)
-        return _Outcome(self._place, stand_in, text)
+def _end_if_forked(process: int, status: int) -> None:
+    """A child that the function has forked must not answer as a second worker."""
+    if os.getpid() != process:
+        os._exit(status)

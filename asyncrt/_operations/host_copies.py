@@ -6,7 +6,6 @@ overlap share one copy, so they still overlap.
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._engine import memory
+from .._ranges import ALIGNMENT, index_of, merged
 from .._resources.allocation import Allocation, Span
 from .._resources.runtime import Runtime
 from .._scheduler.work import Work
 from .transfers import LARGEST_STAGED
 
-_ALIGNMENT = 64  # that of PyTorch's allocator, which a copy keeps
 _PIECE = 1 << 18  # elements that are compared at a time
 
 
@@ -34,22 +33,12 @@ def _copy_changes(to: NDArray[Any], new: NDArray[Any], old: NDArray[Any]) -> Non
         np.copyto(to[part], new[part], where=new[part] != old[part])
 
 
-def _merged(spans: list[Span]) -> list[range]:
-    ranges: list[range] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if ranges and span.start < ranges[-1].stop:
-            ranges[-1] = range(ranges[-1].start, max(ranges[-1].stop, span.end))
-        else:
-            ranges.append(range(span.start, span.end))
-    return ranges
-
-
 class HostCopies:
     def __init__(self, runtime: Runtime, work: Work) -> None:
         self._runtime, self._work = runtime, work
         self._arrays = [span for span in work.spans if span.allocation.host_only]
         self._outputs = [span for span in work.writes if span.allocation.host_only]
-        self._ranges = _merged(self._arrays)
+        self._ranges = merged(range(span.start, span.end) for span in self._arrays)
         self._blocks: list[Allocation] = []
         self._originals: list[NDArray[Any]] = []
 
@@ -57,7 +46,7 @@ class HostCopies:
         """Where the engine finds it."""
         if not span.allocation.host_only:
             return span
-        index = bisect.bisect(self._ranges, span.start, key=lambda each: each.start) - 1
+        index = index_of(self._ranges, span.start)
         return self._blocks[index].whole.part(span.start - self._ranges[index].start, span.size)
 
     def _copied(self, span: Span) -> NDArray[Any]:
@@ -82,7 +71,7 @@ class HostCopies:
 
     async def _allocate(self, whole: range) -> Allocation:
         runtime = self._runtime
-        padding = whole.start % _ALIGNMENT
+        padding = whole.start % ALIGNMENT
         block = await runtime.host_pool.allocate(padding + len(whole), runtime.options.checked)
         block.address, block.nbytes = block.address + padding, len(whole)
         block.label = f"an array of {len(whole):,} bytes at {whole.start:#x}"

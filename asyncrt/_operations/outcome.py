@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import ArgumentError, AsyncRTError, text_of
 from .._functions import pickling
-from .._functions.arrays import Memory
+from .._functions.leases import Memory
 from .._functions.messages import Body
 from .._resources.allocation import Allocation, Loan
 from .._resources.exports import reveal
@@ -29,7 +29,7 @@ class Outcome:
 
     def lend(self, runtime: Runtime) -> None:
         """Before `load`, once the blocks have been filled."""
-        if not self.sizes:
+        if self._memory or not self.sizes:
             return
         lent = []
         try:
@@ -44,13 +44,15 @@ class Outcome:
                 Memory(lent[x][0] + at, size, lent[x][1]) for x, at, size in self._parts
             ]
 
-    def load(self) -> tuple[Any, BaseException | None]:
-        """The result, and the error. Any thread may call it."""
+    def load(self, may_import: bool = True) -> tuple[Any, BaseException | None]:
+        """The result, and the error. Any thread may call it. It may raise `NeedsImportError`."""
         error: BaseException | None = self.problem
         try:
             if error is None:
-                value = pickling.loads(self.body, self._memory)
+                value = pickling.loads(self.body, self._memory, may_import=may_import)
                 return (value, None) if self.text is None else (None, value)
+        except pickling.NeedsImportError:
+            raise
         except Exception as obstacle:
             what = "the result of" if self.text is None else "the exception raised by"
             message = f"{what} {self._name}() cannot be unpickled: {text_of(obstacle)}"

@@ -6,6 +6,7 @@ starts, and ends as the worker's answer is read.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections import deque
@@ -14,6 +15,7 @@ from typing import Any
 
 from .._errors import AsyncRTError, DriverError
 from .._functions.messages import LOADING_SECONDS, Body, Job, Kind, spin_until_readable
+from .._functions.pickling import NeedsImportError
 from .._resources.allocation import Allocation, Span
 from .._resources.borrowed import Borrowed, Remote
 from .._resources.placements import PackedCall, Placement
@@ -27,6 +29,7 @@ from .outcome import Outcome
 from .transfers import Commands
 
 _QUICK_NS = 250_000  # after a run this short, the next one's awaiter spins for as long
+_GRACE_NS = 100_000_000
 _SMALL_BYTES = 1 << 16  # of a result that the loop unpickles itself
 _SPARE_BYTES = 4 << 20  # that a job is lent ahead, in case its result is like the last
 _KEPT_WRITES = 1000  # of its output, for an error
@@ -41,7 +44,7 @@ class Run(HostWork, Execution):
     worker: Worker | None = None  # while the engine has it
     placement: Placement | None = None  # if its result stays in the engine
     _found: Worker | None = None  # between `can_start` and `start`
-    _is_preparing = False
+    _is_preparing = _had_grace = False
     _problem: AsyncRTError | None = None
     _copies: HostCopies | None = None
     _outcome: Outcome | None = None
@@ -68,7 +71,10 @@ class Run(HostWork, Execution):
     def exception_so_far(self) -> BaseException | None:
         """What the function raised before its engine ended: a library's word of the fault."""
         outcome = self._outcome
-        return outcome.load()[1] if outcome and outcome.text and not outcome.sizes else None
+        with contextlib.suppress(NeedsImportError):
+            if outcome and outcome.text and not outcome.sizes:
+                return outcome.load(may_import=False)[1]
+        return None
 
     @property
     def _owner(self) -> int:
@@ -139,7 +145,16 @@ class Run(HostWork, Execution):
             self._spares = self._take(worker.sizes)
             spares = [(each.address, each.nbytes) for each in self._spares]
         key, is_timed = self.placement.key if self.placement else None, self.timeout >= 0
-        job = Job(call.name, memory, [*events], spares, key, is_timed, None, worker.changed_paths())
+        job = Job(
+            call.name,
+            memory,
+            [*events],
+            spares,
+            key,
+            is_timed,
+            None,
+            self.runtime.workers.news_for(worker),
+        )
         self.started_ns = time.monotonic_ns()
         worker.send((Kind.JOB, *job), call.pickled)
         if is_timed:
@@ -163,18 +178,33 @@ class Run(HostWork, Execution):
     def receive(self, head: tuple[Any, ...], body: Body) -> None:
         kind = head[0]
         if kind == Kind.DONE:
-            if self._outcome is None:
+            assert self.worker
+            if head[2] or head[3]:
+                self.runtime.workers.settle(
+                    self.worker, self._reachable(self._call.spans), *head[2:4]
+                )
+            if len(head) > 4:
                 self._find_room(Outcome(self._title, head, body))
             self._hear_end(head[1])
         elif kind == Kind.OUTCOME:
             self._find_room(Outcome(self._title, head, body))
-        elif kind == Kind.STARTED and not self.forced:
-            self._set_deadline(head[1], self.timeout)
-        elif kind == Kind.PRINTED:
+        elif kind == Kind.CLOCK and self.timeout >= 0 and not self.forced:
+            self._had_grace = False
+            self._set_deadline(head[1], self.timeout if head[1] else 0)
+        else:
+            self._hear_output(head)
+
+    def _hear_output(self, head: tuple[Any, ...]) -> None:
+        if head[0] == Kind.PRINTED:
             self._printed = self._printed or deque(maxlen=_KEPT_WRITES)
             self._printed.append(head[1][-_SMALL_BYTES:])
-        elif kind == Kind.WARNED and self._error is None:
+        elif head[0] == Kind.WARNED and self._error is None:
             self._error = head[1]
+        assert self.lane
+        later = time.monotonic_ns() + _GRACE_NS
+        if 0 < self.lane.deadline < later and not (self._had_grace or self.forced):
+            self._had_grace = True  # in which to say that it was waiting for the program to read
+            self.runtime.scheduler.set_deadline(self, later)
 
     def _find_room(self, outcome: Outcome) -> None:
         worker, spares, self._outcome, self._spares = self.worker, self._spares, outcome, []
@@ -201,7 +231,7 @@ class Run(HostWork, Execution):
 
     def _hear_end(self, refusal: AsyncRTError | None) -> None:
         runtime, worker, outcome = self.runtime, self.worker, self._outcome
-        assert worker and outcome
+        assert worker and (outcome or refusal)
         if refusal and runtime.supervisor.fault():
             return  # the recovery decides what it is told
         self._leave()
@@ -212,6 +242,7 @@ class Run(HostWork, Execution):
             refusal.__cause__ = self.exception_so_far
             runtime.scheduler.complete(self, refusal)
             return
+        assert outcome
         if self.placement and outcome.text is None:
             self.placement.keep(worker.engine, self._reachable(self._call.spans), elapsed / 1e9)
             runtime.placements[self.placement.key] = self.placement
@@ -221,12 +252,18 @@ class Run(HostWork, Execution):
         worker.sizes = outcome.sizes or worker.sizes
         # The first array may import its library, and make this process a context.
         is_slow = len(outcome.body) > _SMALL_BYTES or (outcome.sizes and is_first)
-        if is_slow or self._copies or self.guarded:
+        if is_slow or self._copies or self.guarded or not self._load_at_once(outcome):
             HostWork.start(self)
         else:
-            outcome.lend(runtime)
-            self.result = self._accept(*outcome.load())
             runtime.scheduler.complete(self)
+
+    def _load_at_once(self, outcome: Outcome) -> bool:
+        outcome.lend(self.runtime)
+        try:
+            self.result = self._accept(*outcome.load(may_import=False))
+        except NeedsImportError:
+            return False
+        return True
 
     async def run(self) -> Any:
         """What is left to do once the worker has finished."""
@@ -248,9 +285,7 @@ class Run(HostWork, Execution):
         if outcome.sizes and runtime.capabilities.shares_streams:
             await runtime.loop.in_thread(lambda: runtime.sharing)
         outcome.lend(runtime)
-        if outcome.sizes or len(outcome.body) > _SMALL_BYTES:
-            return self._accept(*await runtime.loop.in_thread(outcome.load))
-        return self._accept(*outcome.load())
+        return self._accept(*await runtime.loop.in_thread(outcome.load))
 
     def _accept(self, result: Any, error: BaseException | None) -> Any:
         if error is not None:
@@ -267,7 +302,8 @@ class Run(HostWork, Execution):
     def _leave(self) -> None:
         worker, self.worker = self.worker, None
         if worker:
-            worker.client, self.ends_soon = None, False
+            self.runtime.workers.give_back(worker)
+            self.ends_soon = False
             if self.lane and self.lane.deadline:
                 self.runtime.scheduler.set_deadline(self, 0)
 

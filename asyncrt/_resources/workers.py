@@ -16,9 +16,11 @@ from .._errors import DriverError, OutOfMemoryError
 from .._functions.messages import RECEIVED_BYTES, Body, Kind, Reader, header
 from .._interrupts import uninterruptible
 from . import relay
+from .allocation import Span
 from .supervisor import Engine, Supervisor
 
 _OWN_WORKERS = 8  # with more, a queue takes another's idle one: each has a library's caches
+_MAX_IDLE = 32
 _FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 _MOST_WAITING = 64  # pieces that a socket can hold, however its buffers are set
 
@@ -36,6 +38,7 @@ class Worker:
     client: Client | None = None
     owner = 0  # the serial number of the lane that it last served
     sizes: list[int] = []  # noqa: RUF012, of the blocks that its last outcome took
+    surroundings: object = None  # that it was last sent
     was_quick = False
     is_closed = False
 
@@ -48,18 +51,7 @@ class Worker:
         self._socket.setblocking(True)
         self._reader = Reader()
         self._printers = {name: relay.Printer(name) for name in ("stdout", "stderr")}
-        self._paths: tuple[str, list[str]] | None = None
         self._stop_listening = self._loop.spawn(self._listen, "asyncrt-worker")
-
-    def changed_paths(self) -> tuple[str, list[str]] | None:
-        """For a job."""
-        if not isinstance(self.engine, ChildEngine):
-            return None
-        with contextlib.suppress(OSError):  # the folder has been removed
-            if self._paths != (os.getcwd(), sys.path):
-                self._paths = os.getcwd(), sys.path[:]
-                return os.getcwd(), search_paths()
-        return None
 
     def send(self, head: tuple[Any, ...], body: bytes = b"") -> None:
         """The worker has read all that was sent before. If it has gone, listening notices."""
@@ -100,13 +92,13 @@ class Worker:
     def _hear(self, head: tuple[Any, ...], body: Body) -> None:
         kind = head[0]
         if kind == Kind.LOGGED:
-            relay.log(head[1])
+            relay.log(head[1], head[2])
         elif kind == Kind.IMPORTED:
             self._supervisor.starter.preload(head[1])
         elif kind == Kind.PRINTED:
             head = kind, self._printers[head[1]].print(body)
         elif kind == Kind.WARNED:
-            head = kind, relay.warn(head[1], head[2], head[3], head[4], body)
+            head = kind, relay.warn(head[1], head[2], head[3], head[4], head[5], body)
         if self.client:
             self.client.receive(head, body)
 
@@ -132,6 +124,10 @@ class Workers:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._all: list[Worker] = []
+        self._surroundings: tuple[str, list[str], dict[str, int]] = "", [], {}
+        self._paths: list[str] = []
+        self._levels = relay.Levels()
+        self._leases: dict[Engine, dict[int, Span]] = {}  # of arrays that functions have kept
 
     def find(self, engine: Engine | None, owner: int, priority: int) -> Worker | None:
         """An idle one. The same queue gets the same stream, while there are enough."""
@@ -175,6 +171,38 @@ class Workers:
         self._all = [*(each for each in self._all if not each.is_closed), worker]
         return worker
 
+    def news_for(self, worker: Worker) -> tuple[str, list[str], dict[str, int]] | None:
+        """A job's `surroundings`."""
+        if not isinstance(worker.engine, ChildEngine):
+            return None
+        folder = self._surroundings[0]
+        with contextlib.suppress(OSError):  # it has been removed
+            folder = os.getcwd()
+        if folder != self._surroundings[0] or sys.path != self._paths or self._levels.have_changed:
+            self._paths, self._surroundings = (
+                sys.path[:],
+                (folder, search_paths(), self._levels.read()),
+            )
+        if worker.surroundings is self._surroundings:
+            return None
+        worker.surroundings = self._surroundings
+        return self._surroundings
+
+    def settle(
+        self, worker: Worker, lent: list[Span], kept: dict[int, int], ended: list[int]
+    ) -> None:
+        """As `Leases.settle` says."""
+        leases = self._leases.setdefault(worker.engine, {})
+        leases |= {number: lent[index] for index, number in kept.items()}
+        for number in ended:
+            leases.pop(number, None)
+
+    def give_back(self, worker: Worker) -> None:
+        worker.client = None
+        if len(self._all) > _MAX_IDLE and sum(not x.client for x in self._all) > _MAX_IDLE:
+            worker.close()
+            self._all = [each for each in self._all if not each.is_closed]
+
     def drain(self) -> None:
         """Takes all that has come by now."""
         for each in self._all:
@@ -184,6 +212,7 @@ class Workers:
 
     def close(self, engine: Engine | None = None) -> None:
         """Those of that engine, or else all."""
+        self._leases.pop(engine, None) if engine else self._leases.clear()
         for each in self._all:
             if engine in (None, each.engine):
                 each.close()

@@ -105,6 +105,7 @@ class Lane(_Lane):
 
     name: str
     serial: int  # unlike its index, never used again
+    is_background = False  # `Device.synchronize` does not wait for it
     step: Work | None = None  # the work that is running on the host
     # Once set, it makes the error for all work that has not started, from a description of that.
     rejection: Callable[[str], BaseException] | None = None

@@ -44,6 +44,7 @@ def submit_placing(runtime: Runtime, work: Run, placement: Placement) -> None:
     writers = (x.allocation.contents.writer_of(x.start, x.end) for x in placement.call.spans)
     work.declare(after=tuple(dict.fromkeys(filter(None, writers))))
     lane = scheduler.open_lane("(placing)")
+    lane.is_background = True  # as compiling is, or one whose caller has left could hang closing
     scheduler.submit(lane, work)
     scheduler.close_lane(lane)
     weakref.finalize(placement, _forget_soon, runtime, placement.key).atexit = False
@@ -121,12 +122,15 @@ async def _run(runtime: Runtime, engine: ChildEngine, placement: Placement) -> B
     worker = runtime.workers.find(engine, 0, 0) or await runtime.workers.open(0, engine)
     limit = runtime.options.timeout or max(_SLOWDOWN * placement.seconds, _LEAST_SECONDS)
     job = _Job(runtime, worker, call.name)
-    fields = Job(call.name, memory, [], [], placement.key, False, limit, worker.changed_paths())
+    fields = Job(
+        call.name, memory, [], [], placement.key, False, limit, runtime.workers.news_for(worker)
+    )
     worker.send((Kind.JOB, *fields), call.pickled)
     await job.ended.wait()
     runtime.scheduler.check_open()
-    error = job.outcome.load()[1] if job.outcome else None
+    error = (await runtime.loop.in_thread(job.outcome.load))[1] if job.outcome else None
     if job.is_done and not job.refusal:
+        placement.was_killed = False
         return error
     await runtime.supervisor.reap(engine)
     if engine.status == -signal.SIGKILL and not (job.refusal or placement.was_killed):

@@ -25,9 +25,8 @@ class Successor:
         self._protected: set[Slab] = set()
         self._instances: dict[int, Instance] = {}  # by the module's key
         self._placed: set[int] = set()  # keys
-        self._to_retry: set[int] = (
-            set()
-        )  # which may have lacked the memory that the other engine had
+        # Those that failed, perhaps for lack of the memory that the other engine had.
+        self._to_retry: set[int] = set()
 
     @property
     def is_current(self) -> bool:
@@ -46,10 +45,10 @@ class Successor:
         if not self._opened:
             await self._runtime.supervisor.open(self.engine)
             self._opened = True
-        while await self._update_memory(
-            alone
-        ) | await self._update_modules() or await self._update_placements(alone):
-            pass
+        changed = True
+        while changed:
+            changed = await self._update_memory(alone) | await self._update_modules()
+            changed = changed or await self._update_placements(alone)
 
     async def _ask(self, name: str, *args: object) -> Any:
         return await self._runtime.supervisor.ask(self.engine, name, *args)

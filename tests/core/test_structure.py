@@ -17,6 +17,7 @@ LAYERS = [
     "_binding",
     "_errors",
     "_tracebacks",
+    "_ranges",
     "_dlpack_codes",
     "_options",
     "_interrupts",

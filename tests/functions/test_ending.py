@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
+import anyio
 import pytest
 
 import asyncrt
@@ -71,6 +73,34 @@ async def test_the_devices_timeout_applies_and_does_not_count_unpickling(device)
     assert device.statistics().recoveries == 0
     with pytest.raises(asyncrt.KernelTimeoutError):
         await device.queue.run(time.sleep, PATIENCE)
+
+
+@pytest.mark.loops("trio", "asyncio")
+async def test_waiting_for_a_busy_loop_does_not_use_up_the_timeout(device, capsys):
+    def chatter():
+        for _ in range(5000):
+            print()
+
+    await device.queue.run(int)
+    for function in chatter, lambda: bytes(1 << 20):
+        operation = device.queue.run(lambda call: time.sleep(0.1) or call(), function, timeout=1)
+        await anyio.sleep(0.05)
+        time.sleep(1.2)
+        await operation
+    assert len(capsys.readouterr().out) == 5000
+    with pytest.raises(asyncrt.KernelTimeoutError):
+        await device.queue.run(lambda: [chatter() for _ in range(10_000)], timeout=0.2)
+
+
+async def test_a_forked_child_ends_where_the_function_does(device):
+    def fork(leave):
+        if not (child := os.fork()):
+            return leave()
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        for leave, status in (int, 0), (lambda: sys.exit(7), 7), (lambda: 1 / 0, 1):
+            assert await device.queue.run(fork, leave) == status
 
 
 async def test_a_forced_cancellation_stops_it(device, tmp_path):

@@ -57,6 +57,26 @@ async def test_records_obey_the_programs_levels(device, caplog):
     assert "ValueError: invalid literal" in caplog.text
 
 
+async def test_a_modules_own_handler_prints_once(device, capsys, caplog):
+    def set_up():
+        logger = logging.getLogger("own.handler")
+        logger.handlers = [logging.StreamHandler()]
+        return logger
+
+    def log():
+        set_up().info("hidden")
+        set_up().warning("shown")
+
+    logger = set_up()
+    try:
+        await device.queue.run(log)
+        caplog.set_level(logging.INFO, "own")
+        await device.queue.run(log)
+    finally:
+        logger.handlers = []
+    assert capsys.readouterr().err.split() == caplog.messages == ["shown", "hidden", "shown"]
+
+
 async def test_warnings_obey_the_programs_filters(device):
     class OwnWarning(UserWarning):
         pass

@@ -76,9 +76,23 @@ async def test_a_cancelled_caller_leaves_nothing(device, tmp_path):
         tasks.start_soon(device.place, gate := Gate(tmp_path))
         await until(gate.was_reached)
         tasks.cancel_scope.cancel()
+    await device.synchronize()  # which does not wait for it
     gate.open()
-    await device.synchronize()
+    await until(lambda: not device.statistics().pending)
     assert not device._runtime.placements
+
+
+async def test_an_array_that_a_function_keeps_stays_until_it_lets_go(device):
+    kept, queue = await device.place(list), device.queue
+    for value in range(3):
+        given = await device.array([value], "i4", memory="host")
+        await queue.run(lambda items, view: items.append(on_host(view)), kept, given)
+    await queue.run(on_host, given := await device.zeros(1, "i4", memory="host"))
+    del given
+    assert device.statistics().live_buffers == 3
+    assert await queue.run(lambda items: [int(x[0]) for x in items], kept) == [0, 1, 2]
+    await queue.run(list.clear, kept)
+    assert device.statistics().live_buffers == 0
 
 
 @pytest.mark.isolated

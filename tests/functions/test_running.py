@@ -232,7 +232,40 @@ async def test_the_search_path_and_the_folder_follow_the_programs(device, tmp_pa
         assert await device.queue.run(__import__("late_module").answer) == 42
     finally:
         del sys.modules["late_module"]
-    assert await device.queue.run(os.getcwd) == str(folder)
+    for queue, place in (device.create_queue(), tmp_path), (device.queue, folder):
+        os.chdir(place)
+        assert await queue.run(os.getcwd) == str(place)
+
+
+async def test_idle_threads_are_let_go(device, tmp_path):
+    gate = Gate(tmp_path)
+    held = [device.create_queue().run(gate) for _ in range(50)]
+    await until(lambda: all(each._work.worker for each in held))
+    gate.open()
+    await device.synchronize()
+    assert len(device._runtime.workers._all) == 32
+
+
+async def test_the_standard_decorators_travel(device):
+    @functools.lru_cache(maxsize=5)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    class Lazy:
+        @functools.cached_property
+        def value(self):
+            return fibonacci(30), fibonacci.cache_info().maxsize
+
+    assert await device.queue.run(lambda: Lazy().value) == (832040, 5)
+
+
+@pytest.mark.isolated
+async def test_a_results_library_is_imported_off_the_loop(device, tmp_path, monkeypatch):
+    source = "import threading\nthread = threading.get_ident()\nclass Result: pass"
+    (tmp_path / "slow_library.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    await device.queue.run(lambda: __import__("slow_library").Result())
+    assert sys.modules.pop("slow_library").thread != device._runtime.scheduler.thread
 
 
 @pytest.mark.options(profile=True)

@@ -145,6 +145,16 @@ def test_a_tensor_whose_memory_has_gone_is_refused(shared, torch, where):
         shared.queue.run(torch.sum, x).result()
 
 
+def test_pytorchs_odd_modules_travel_and_an_argument_may_be_kept(run, shared, torch, where):
+    def keep(kept, x):
+        assert torch.backends.cudnn.benchmark is False
+        kept.append(x)
+        return torch.ops.aten.add(kept[0], 1).item()
+
+    kept = shared.place(list)
+    assert [run(keep, kept, torch.tensor(n, device=where)) for n in (5, 6, 7)] == [6, 6, 6]
+
+
 def test_an_exception_may_hold_a_tensor(run, torch, where):
     def complain():
         raise ValueError(torch.ones(2, device=where))
