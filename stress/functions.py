@@ -15,7 +15,7 @@ BATCH, RUNS_FOR_A_FAULT, ROWS = 50, 500, 1000
 
 def look_up(table: torch.nn.Embedding, tokens: torch.Tensor, count: int) -> torch.Tensor:
     if count == 0:
-        raise LookupError(tokens + 1)
+        raise LookupError(table(tokens[:2]).detach())
     return table(tokens[:count]).detach()
 
 
@@ -43,18 +43,19 @@ async def run(trial: Trial) -> None:
             runs = [queue.run(look_up, placed, tokens, n, reads=tokens) for n in counts]
             done += BATCH
             with anyio.fail_after(PATIENCE):
+                results = []
                 for count, each in zip(counts, runs, strict=True):
-                    if count:
-                        require(torch.equal(await each, expected[:count]), "a result was wrong")
-                    else:
-                        error = await outcome(each)
-                        require(torch.equal(error.args[0], tokens + 1), f"it raised {error!r}")
+                    results.append(await each if count else (await outcome(each)).args[0])
                     trial.tally["results" if count else "exceptions"] += 1
+                # All at once, since two processes are slow to take turns on a GPU.
+                wanted = [expected[: count or 2] for count in counts]
+                require(torch.equal(torch.cat(results), torch.cat(wanted)), "a result was wrong")
                 while trial.tally["faults"] < faults_due(done, trial.count):
                     error = await outcome(queue.run(fault, placed, tokens, reads=tokens))
                     require(isinstance(error, asyncrt.HardwareFaultError), f"it gave {error!r}")
                     trial.tally["faults"] += 1
             runs.clear()
+            results.clear()
             if not trial.goes_on(BATCH):
                 break
         require(device.statistics().recoveries == trial.tally["faults"], "it recovered in vain")

@@ -134,6 +134,8 @@ def loads(
     placed: Mapping[int, object] = {},
     may_import: bool = True,
 ) -> Any:
+    if not isinstance(data, memoryview) and pickle.STACK_GLOBAL not in data:  # only plain data
+        return pickle.loads(data)
     outer = loading.memory, loading.placed
     loading.memory, loading.placed = memory, placed
     try:

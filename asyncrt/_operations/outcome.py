@@ -19,6 +19,7 @@ class Outcome:
 
     text: str | None  # of the exception, if it is one
     sizes: list[int]
+    is_slow = False  # to load, so that it takes a thread
     blocks: Sequence[Allocation] = ()
     _memory: Sequence[Memory] = ()
     problem: AsyncRTError | None = None  # why there are no blocks

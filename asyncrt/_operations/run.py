@@ -251,13 +251,15 @@ class Run(HostWork, Execution):
             self.guard(self._reachable(self.writes))
         worker.sizes = outcome.sizes or worker.sizes
         # The first array may import its library, and make this process a context.
-        is_slow = len(outcome.body) > _SMALL_BYTES or (outcome.sizes and is_first)
-        if is_slow or self._copies or self.guarded or not self._load_at_once(outcome):
+        outcome.is_slow = len(outcome.body) > _SMALL_BYTES or bool(outcome.sizes and is_first)
+        if self._copies or self.guarded or not self._load_at_once(outcome):
             HostWork.start(self)
         else:
             runtime.scheduler.complete(self)
 
     def _load_at_once(self, outcome: Outcome) -> bool:
+        if outcome.is_slow:
+            return False
         outcome.lend(self.runtime)
         try:
             self.result = self._accept(*outcome.load(may_import=False))
@@ -282,6 +284,8 @@ class Run(HostWork, Execution):
                 raise piece.exception()
         if self._copies:
             await self._copies.copy_out()
+        if self._load_at_once(outcome):
+            return self.result
         if outcome.sizes and runtime.capabilities.shares_streams:
             await runtime.loop.in_thread(lambda: runtime.sharing)
         outcome.lend(runtime)

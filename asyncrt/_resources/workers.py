@@ -21,6 +21,7 @@ from .supervisor import Engine, Supervisor
 
 _OWN_WORKERS = 8  # with more, a queue takes another's idle one: each has a library's caches
 _MAX_IDLE = 32
+_IF_REFUSED = contextlib.suppress(OSError)
 _FLAGS = int(socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 _MOST_WAITING = 64  # pieces that a socket can hold, however its buffers are set
 
@@ -55,17 +56,15 @@ class Worker:
 
     def send(self, head: tuple[Any, ...], body: bytes = b"") -> None:
         """The worker has read all that was sent before. If it has gone, listening notices."""
-        pieces: list[Any] = [header(head, len(body)), body]
+        data = header(head, len(body))
         if len(body) < RECEIVED_BYTES:
-            data, sent = b"".join(pieces), 0
-            with contextlib.suppress(OSError):
-                sent = self._socket.send(data, _FLAGS)
-            if sent == len(data):
-                return
-            pieces = [data[sent:]]
-        self._loop.spawn(lambda: self._send_slowly(pieces), "asyncrt-worker")
+            data, body = data + body, b""
+        with _IF_REFUSED:
+            data = data[self._socket.send(data, _FLAGS) :]
+        if data or body:
+            self._loop.spawn(lambda: self._send_slowly(data, body), "asyncrt-worker")
 
-    async def _send_slowly(self, pieces: list[bytes]) -> None:
+    async def _send_slowly(self, *pieces: bytes) -> None:
         try:
             for piece in pieces:
                 await self._loop.in_thread(self._socket.sendall, piece, socket.MSG_NOSIGNAL)
@@ -85,7 +84,7 @@ class Worker:
             self.close()
             return False
         self._reader.received += data
-        while message := self._reader.pop():
+        while self._reader.received and (message := self._reader.pop()):
             self._hear(*message)
         return True
 
@@ -175,9 +174,10 @@ class Workers:
         """A job's `surroundings`."""
         if not isinstance(worker.engine, ChildEngine):
             return None
-        folder = self._surroundings[0]
-        with contextlib.suppress(OSError):  # it has been removed
+        try:
             folder = os.getcwd()
+        except OSError:  # it has been removed
+            folder = self._surroundings[0]
         if folder != self._surroundings[0] or sys.path != self._paths or self._levels.have_changed:
             self._paths, self._surroundings = (
                 sys.path[:],

@@ -128,6 +128,8 @@ def borrow(runtime: Runtime, array: Any, strided: bool = False) -> Borrowing:
 
 def borrow_bytes(runtime: Runtime, array: Any, address: int, size: int) -> Span:
     """Likewise, for an array of PyTorch's or CuPy's that is known to be on this device."""
+    if not address:
+        raise ValueError("a tensor has no memory for its elements: its storage was resized")
     owner = array.untyped_storage() if arrays.is_tensor(array) else array
     view, is_host = arrays.View(address, _BYTE, (size,), None, owner), runtime.capabilities.is_host
     with _sharing(array):

@@ -45,12 +45,19 @@ async def test_other_ways_to_end_the_process(device):
         ((os._exit, 0), asyncrt.KernelAbortedError, "exited with status 0"),
         ((os.abort,), asyncrt.TrapError, "called abort"),
         ((signal.raise_signal, signal.SIGKILL), asyncrt.KernelAbortedError, "signal 9"),
-        ((os.closerange, 3, 1000), asyncrt.KernelAbortedError, "the engine"),
     ]:
         with pytest.raises(kind, match=words) as caught:
             await device.queue.run(*arguments)
         assert caught.value.kernel == arguments[0].__name__
         assert await device.queue.run(abs, -1) == 1
+
+
+@pytest.mark.devices("cpu")  # a GPU's driver has descriptors of its own
+@pytest.mark.loops("trio")
+async def test_a_function_that_closes_the_engines_descriptors(device):
+    with pytest.raises(asyncrt.KernelAbortedError):
+        await device.queue.run(os.closerange, 3, 1000)
+    assert await device.queue.run(abs, -1) == 1
 
 
 async def test_a_timeout_says_where_it_was_even_with_the_gil_held(device, tmp_path):

@@ -93,11 +93,15 @@ def test_every_kind_of_dense_tensor_is_taken(pytorch, kernels, blocking_device):
 
 
 @pytest.mark.devices("cuda")
-def test_a_cupy_view_that_runs_backwards(kernels, blocking_device):
+def test_a_cupy_view_that_runs_backwards(blocking_device):
     cupy = pytest.importorskip("cupy")
+    source = (
+        "__global__ void copy(const float* x, float* y) { y[threadIdx.x] = *(x - threadIdx.x); }"
+    )
+    copy = blocking_device.compile(source)["copy"]
     for launch in ways_to_launch(blocking_device):
         x, y = cupy.arange(3, dtype="f4"), cupy.zeros(3, "f4")
-        launch(kernels["copy_strided"], asyncrt.strided(x[::-1]), -1, y, 1, grid=1, block=3)
+        launch(copy, asyncrt.strided(x[::-1]), y, grid=1, block=3)
         assert y.tolist() == [2, 1, 0]
 
 

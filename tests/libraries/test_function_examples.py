@@ -110,7 +110,6 @@ def test_evaluate(torch, where, tmp_path):
     environment = {**os.environ, "ASYNCRT_DEVICE": where}
     ran = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=170)
     assert ran.returncode == 0 and "100%" in ran.stderr, ran.stderr
-    print(ran.stdout)
     expected = {
         "cuda_bad_index.cu": "faults",
         "cuda_hang.cu": "hangs",

@@ -33,7 +33,6 @@ def test_a_token_out_of_range_fails_alone(device_options, torch, where, locates)
             before, bad, after = (device.queue.run(look_up, placed, [x]) for x in (1, 10, 2))
             with pytest.raises(asyncrt.TrapError) as caught:
                 bad.result()
-            print(caught.value, getattr(caught.value, "__notes__", ""), vars(caught.value))
             assert "function look_up failed CUDA's own assert" in str(caught.value)
             assert (caught.value.kernel == "look_up") != locates
             assert locates or caught.value.expression
