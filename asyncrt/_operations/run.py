@@ -10,7 +10,7 @@ import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from .._errors import AsyncRTError, DriverError
@@ -48,7 +48,7 @@ class Run(HostWork, Execution):
     _problem: AsyncRTError | None = None
     _copies: HostCopies | None = None
     _outcome: Outcome | None = None
-    _spares: list[Allocation] = []  # noqa: RUF012
+    _spares: Sequence[Allocation] = ()
     _error: BaseException | None = None
     _printed: deque[str] | None = None
 
@@ -145,22 +145,14 @@ class Run(HostWork, Execution):
             self._spares = self._take(worker.sizes)
             spares = [(each.address, each.nbytes) for each in self._spares]
         key, is_timed = self.placement.key if self.placement else None, self.timeout >= 0
-        job = Job(
-            call.name,
-            memory,
-            [*events],
-            spares,
-            key,
-            is_timed,
-            None,
-            self.runtime.workers.news_for(worker),
-        )
+        news = self.runtime.workers.news_for(worker)
+        job = Job(call.name, memory, [*events], spares, key, is_timed, None, news)
         self.started_ns = time.monotonic_ns()
         worker.send((Kind.JOB, *job), call.pickled)
         if is_timed:
             self._set_deadline(self.started_ns, LOADING_SECONDS + self.timeout)
 
-    def _take(self, sizes: list[int]) -> list[Allocation]:
+    def _take(self, sizes: Sequence[int]) -> list[Allocation]:
         """All of them from what the pool already has, or none."""
         blocks = [*filter(None, map(self.runtime.device_pool.take, sizes))]
         return blocks if len(blocks) == len(sizes) else []
@@ -178,14 +170,13 @@ class Run(HostWork, Execution):
     def receive(self, head: tuple[Any, ...], body: Body) -> None:
         kind = head[0]
         if kind == Kind.DONE:
-            assert self.worker
-            if head[2] or head[3]:
-                self.runtime.workers.settle(
-                    self.worker, self._reachable(self._call.spans), *head[2:4]
-                )
-            if len(head) > 4:
+            refusal, kept, released = head[1:4]
+            if self.worker and (kept or released):
+                lent = self._reachable(self._call.spans)
+                self.runtime.workers.settle(self.worker, lent, kept, released)
+            if head[4:]:
                 self._find_room(Outcome(self._title, head, body))
-            self._hear_end(head[1])
+            self._hear_end(refusal)
         elif kind == Kind.OUTCOME:
             self._find_room(Outcome(self._title, head, body))
         elif kind == Kind.CLOCK and self.timeout >= 0 and not self.forced:

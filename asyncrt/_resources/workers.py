@@ -7,6 +7,7 @@ import errno
 import os
 import socket
 import sys
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from .._engine.hosting import ChildEngine
@@ -38,7 +39,7 @@ class Client(Protocol):
 class Worker:
     client: Client | None = None
     owner = 0  # the serial number of the lane that it last served
-    sizes: list[int] = []  # noqa: RUF012, of the blocks that its last outcome took
+    sizes: Sequence[int] = ()  # of the blocks that its last outcome took
     surroundings: object = None  # that it was last sent
     was_quick = False
     is_closed = False
@@ -179,10 +180,8 @@ class Workers:
         except OSError:  # it has been removed
             folder = self._surroundings[0]
         if folder != self._surroundings[0] or sys.path != self._paths or self._levels.have_changed:
-            self._paths, self._surroundings = (
-                sys.path[:],
-                (folder, search_paths(), self._levels.read()),
-            )
+            self._paths = sys.path[:]
+            self._surroundings = folder, search_paths(), self._levels.read()
         if worker.surroundings is self._surroundings:
             return None
         worker.surroundings = self._surroundings
