@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol, Self, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from ._dlpack_codes import read_request
 from ._dtypes import DType, element_bit, plain_dtype
 from ._errors import ArgumentError, BufferInUseError, ClosedError, public
 from ._interrupts import uninterruptible
@@ -249,7 +250,5 @@ class Buffer(Part[AnyDevice]):
     ) -> object:
         """Raises `BufferError` while writes are pending or the buffer is spoiled."""
         self._check_live()
-        if copy or (dl_device and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError(f"{self!r} is exported only where it is, and with no copy")
-        versioned = max_version is not None and max_version[0] >= 1
+        versioned = read_request(self, max_version, dl_device, copy)
         return dlpack.export(self._runtime, self._span, self._shape, self._dtype, versioned)

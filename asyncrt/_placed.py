@@ -91,7 +91,7 @@ def _name_of(function: object) -> str:
 
 
 def _is_async(function: object) -> bool:
-    if type(function) is FunctionType:  # in a fifth of the time
+    if type(function) is FunctionType:  # the usual case, which `inspect` is slow to tell
         return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(function)
 

@@ -28,10 +28,8 @@ from . import child, wire
 NUMBER = struct.Struct("=i")  # the engine's process id, and then its status
 _IMPORT_SECONDS = 120
 _FIRST_ENVIRONMENT = dict(os.environ)
-_NVML_CHECK = (
-    "PYTORCH_NVML_BASED_CUDA_CHECK"  # so that asking whether there is a GPU starts no CUDA
-)
-_STARTED_FILES = {capabilities_of(name).started_file for name in NAMES}
+# So that asking whether there is a GPU starts no CUDA.
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 class Forking(NamedTuple):
@@ -54,7 +52,8 @@ def _load(descriptor: int) -> Any:
 
 def _can_be_forked() -> bool:
     files = {os.path.realpath(each.path) for each in os.scandir("/proc/self/fd")}
-    return threading.active_count() == 1 and not files & _STARTED_FILES
+    has_driver = any(capabilities_of(name).started_file in files for name in NAMES)
+    return threading.active_count() == 1 and not has_driver
 
 
 def _import(names: list[str], left_out: set[str], requests: socket.socket) -> None:
@@ -70,7 +69,7 @@ def _import(names: list[str], left_out: set[str], requests: socket.socket) -> No
         signal.alarm(0)
         if not _can_be_forked():
             _start_over(names, left_out | {name.partition(".")[0]})
-    # Before its first kernel, Triton hashes its own files, which takes half a second.
+    # Before its first kernel, Triton hashes its own files, which are large.
     for home in "triton.runtime.cache", "triton.compiler.compiler":  # since 3.5, and before
         with contextlib.suppress(Exception):
             sys.modules[home].triton_key()

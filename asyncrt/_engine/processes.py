@@ -150,6 +150,7 @@ class Starter:
             return False
         try:
             file = Descriptor(as_file(request))
+            # Not `socket.send_fds`, which drops its flags.
             rights = memoryview(b"".join(map(NUMBER.pack, (file.number, *descriptors))))
             extras = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, rights)]
             self._server[1].sendmsg([b"\0"], extras, socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)

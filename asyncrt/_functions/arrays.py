@@ -16,7 +16,7 @@ from importlib import import_module
 from typing import Any, NoReturn
 
 from .._binding import extension
-from .._dlpack_codes import CUDA, TORCH_DEVICES, TYPES
+from .._dlpack_codes import CUDA, TORCH_DEVICES, TYPES, read_request
 from .._errors import ArgumentError
 from .leases import Memory
 
@@ -75,9 +75,7 @@ class BufferView:
     ) -> object:
         if self._code is None:
             raise BufferError(f"DLPack has no type for {self.dtype}; pass a view(dtype) of it")
-        if copy or (dl_device and tuple(dl_device) != self._place):
-            raise BufferError(f"{self!r} is exported only where it is, and with no copy")
-        versioned = max_version is not None and max_version[0] >= 1
+        versioned = read_request(self, max_version, dl_device, copy)
         return _export(
             self, self.address, self._place, self._code, self.shape, versioned, self.readonly
         )

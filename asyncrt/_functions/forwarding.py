@@ -23,7 +23,7 @@ Send = Callable[[tuple[Any, ...], bytes], None]
 
 _PLAIN = str, int, float, bool, type(None)
 _thread = threading.local()
-_levels: dict[str, int] = {}  # that have ever been adopted
+_adopted: set[str] = set()  # the loggers whose levels ever were
 _latest: list[Send] = []  # for threads that a function has started
 
 
@@ -98,10 +98,10 @@ def adopt(folder: str, paths: list[str], levels: dict[str, int]) -> None:
     sys.path[:] = paths
     with contextlib.suppress(OSError):
         os.chdir(folder)
-    for name in _levels.keys() | levels.keys():
+    for name in _adopted | levels.keys():
         if not name.startswith("asyncrt"):
             logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
-    _levels.update(levels)
+    _adopted.update(levels)
 
 
 @functools.cache

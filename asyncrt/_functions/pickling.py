@@ -29,7 +29,7 @@ _counter = itertools.count()
 
 
 def _is_imported(definition: Any) -> bool:
-    """The plainest case of it, which takes cloudpickle ten times as long to tell."""
+    """The plainest case of it, which cloudpickle is slow to tell."""
     module = definition.__module__
     found = getattr(sys.modules.get(module), definition.__qualname__, None)
     is_by_value = module == "__main__" or cloudpickle.list_registry_pickle_by_value()

@@ -34,7 +34,7 @@ from .replies import Reply, reply_of_exception, reply_of_result
 
 _ffi, _ = native("core")
 # After a job it spins for a quarter as long, within these bounds. That lets a loop which has itself
-# just been woken come with the next, which a thread that has slept runs 5% more slowly.
+# just been woken come with the next, and find this thread still on its core.
 _SHORTEST_SPIN_NS, _LONGEST_SPIN_NS = 400_000, 2_000_000
 _NOTICEABLE_NS = 20_000_000
 _NO_SIGNAL = int(socket.MSG_NOSIGNAL)

@@ -33,7 +33,7 @@ class Reporter:
             self._runtime.supervisor.prospect,
         )
         error = work.error(KernelTimeoutError, deed, prospect, **_place(finding))
-        if isinstance(work, Run) and not finding and work in self._evidence.returned:
+        if not finding and work in self._evidence.returned:
             error.add_note("the function had returned, but its work on the device had not ended")
             return error
         return self._with_note(error, finding)
