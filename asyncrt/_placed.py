@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from collections.abc import Mapping
 from types import FrameType, FunctionType
 from typing import Any, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from ._functions.leases import Memory
 from ._operations.run import Run
 from ._part import DeviceLike
 from ._resources.allocation import Span
+from ._resources.borrowed import Borrowed
 from ._resources.placements import PackedCall, Placement
 from ._scheduler.work import NO_TIMEOUT
 from ._services import dlpack
@@ -41,10 +43,11 @@ class Placed(Generic[_T]):
 
 
 class _Packer(pickling.RequestPickler):
-    def __init__(self, device: DeviceLike) -> None:
+    def __init__(self, device: DeviceLike, borrowed: Mapping[tuple[int, int], Span] = {}) -> None:
+        """`borrowed` has spans, by address and size, that need not be borrowed again."""
         runtime = device._runtime
         super().__init__(dlpack.place_of(runtime), runtime.options.isolated)
-        self._device = device
+        self._device, self._borrowed = device, borrowed
         self.placements: list[Placement] = []
 
     def _reduce_instance(self, value: Any) -> Any:
@@ -78,7 +81,8 @@ class _Packer(pickling.RequestPickler):
         address, size, array = memory
         if isinstance(array, Buffer):
             return array._span
-        return dlpack.borrow_bytes(self._device._runtime, array, address, size)
+        known = self._borrowed.get((address, size))
+        return known or dlpack.borrow_bytes(self._device._runtime, array, address, size)
 
 
 def _name_of(function: object) -> str:
@@ -111,13 +115,16 @@ def pack_call(
     return PackedCall(name, pickled, spans, packer.placements, packer.kept)
 
 
-def spans_named(device: DeviceLike, reads: object) -> list[Span]:
+def spans_named(device: DeviceLike, reads: object, call: PackedCall) -> list[Span]:
     """`reads=` takes arrays, or whatever holds them, as the arguments do."""
     is_one = hasattr(reads, "__dlpack__") or hasattr(reads, "keys")
-    spans = []
+    spans, borrowed = [], {}
+    for span in call.spans:
+        if isinstance(span.allocation, Borrowed):
+            borrowed[span.allocation.shift + span.start, span.size] = span
     for each in [reads] if is_one else items_of(reads):
         if each is not None:
-            found = (packer := _Packer(device)).pack(each, "reads=")[1]
+            found = (packer := _Packer(device, borrowed)).pack(each, "reads=")[1]
             if not (found or packer.placements or hasattr(each, "__dlpack__")):
                 message = f"reads= takes arrays, or what holds some, not {text_of(each)}"
                 raise ArgumentError(message, parameter="reads")

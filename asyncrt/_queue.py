@@ -327,7 +327,7 @@ class BaseQueue(Part[AnyDevice]):
         device, caller = self._device, sys._getframe(1)
         seconds = read_timeout(self._runtime.options.timeout if timeout is None else timeout)
         call = pack_call(device, "run", function, args)
-        only_read = [] if reads is _NONE else spans_named(device, reads)
+        only_read = [] if reads is _NONE else spans_named(device, reads, call)
         work = make_run(device, call, only_read, seconds, self._priority, caller)
         work.idempotent = read_flag(idempotent, "idempotent")
         return self._submit(work, after)
