@@ -15,10 +15,18 @@ from ._binding import extension
 from ._buffer import Buffer, Pointer
 from ._compiler.image import ParameterInfo
 from ._dlpack_codes import TYPES
-from ._dtypes import convert_scalar, element_bit
+from ._dtypes import element_bit
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
-from ._layouts import check_buffer, check_value, explain_size, fitting_records, pointer_bits
+from ._layouts import (
+    check_buffer,
+    check_value,
+    convert_number,
+    explain_size,
+    fitting_records,
+    pack_vector,
+    pointer_bits,
+)
 from ._part import DeviceLike
 from ._resources.allocation import Span
 from ._resources.programs import Function
@@ -167,9 +175,7 @@ def _own_buffer(device: DeviceLike, value: object, any_device: bool = False) -> 
 
 def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
     if parameter.kind == "scalar":
-        if parameter.dtype == "char" and isinstance(value, int | np.uint8) and 128 <= value < 256:
-            return bytes([value])
-        return convert_scalar(value, _scalar_dtype(parameter))
+        return convert_number(value, parameter.dtype, _scalar_dtype(parameter))
     if parameter.kind == "signal":
         if not isinstance(value, Signal):
             raise ValueError(f"got {type(value).__name__}; pass device.create_signal()")
@@ -183,6 +189,9 @@ def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
             raise ValueError("got a pointer, which has 8 bytes")
         return _address(device, parameter, value).to_bytes(8, "little")
     if not isinstance(value, np.generic | np.ndarray):
+        layout = parameter.layout
+        if layout and isinstance(value, tuple | complex) and (data := pack_vector(layout, value)):
+            return data
         hint = "; or give load() its signatures=" if parameter.kind == "unknown" else ""
         raise ValueError(
             f"got {type(value).__name__}; pass a NumPy scalar or array of "

@@ -101,7 +101,13 @@ async def measure(
     sampler = await _Sampler.create(queue, submit, flush_cache)
     warm_ups = await sampler.repeat(_FEWEST_WARM_UPS, seconds / 4, _SHORTEST_PATIENCE_NS)
     patience_ns = _SHORTEST_PATIENCE_NS + 2 * min(each.host_ns for each in warm_ups)
-    samples = await sampler.repeat(_FEWEST_SAMPLES, seconds, min(patience_ns, _LONGEST_PATIENCE_NS))
+    patience_ns, queue._lane.is_timed = min(patience_ns, _LONGEST_PATIENCE_NS), True
+    try:
+        samples = await sampler.repeat(_FEWEST_SAMPLES, seconds, patience_ns)
+    finally:
+        queue._lane.is_timed = False
+    if queue._runtime.options.checked:  # so that no later launch is blamed for a broken guard
+        await sampler.repeat(1, 0, patience_ns)
     times = [each.device_ns for each in samples if each.gated]
     if len(times) < _FEWEST_SAMPLES:  # as when `submit` waits for the queue
         times = [each.device_ns for each in samples]

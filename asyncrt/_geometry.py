@@ -32,9 +32,8 @@ class Geometry(NamedTuple):
 
 
 def max_threads(function: Function) -> int:
-    return min(
-        function.limits.max_threads, function.info.max_threads or function.limits.max_threads
-    )
+    limit = function.limits.max_threads
+    return min(limit, function.info.max_threads or limit)
 
 
 def default_block(function: Function) -> int:
@@ -102,17 +101,28 @@ def check_geometry(
     return Geometry(counts, sides, _check_shared(function, shared_bytes))
 
 
-def _check_shared(function: Function, dynamic: int) -> int:
-    if not is_integer(dynamic) or dynamic < 0:
-        _refuse(function, f"shared_bytes must be an int from 0 up, not {dynamic!r}", dynamic, 0)
+def _read_shared(function: Function, given: int) -> int:
+    if not is_integer(given) or given < 0:
+        _refuse(function, f"shared_bytes must be an int from 0 up, not {given!r}", given, 0)
+    return operator.index(given)
+
+
+def _check_shared(function: Function, given: int) -> int:
     static, room = function.limits.static_shared_bytes, function.limits.max_dynamic_shared_bytes
-    if (dynamic := operator.index(dynamic)) > room:
+    if (dynamic := _read_shared(function, given)) > room:
         problem = (
             f"it needs {static + dynamic:,} bytes of shared memory ({static:,} static and "
             f"{dynamic:,} from shared_bytes), and the limit is {static + room:,}"
         )
         _refuse(function, problem, static + dynamic, static + room)
     return dynamic
+
+
+def resident_blocks(function: Function, block: Extent, shared_bytes: int) -> int | None:
+    """0 for a block that is too large, and `None` where the device does not say."""
+    threads = math.prod(_extent(function, "block", block, 1))
+    blocks = function.limits.resident_blocks(threads, _read_shared(function, shared_bytes))
+    return function.limits.occupancy and (blocks if threads <= max_threads(function) else 0)
 
 
 def check_cooperative(function: Function, geometry: Geometry) -> None:

@@ -14,7 +14,14 @@ from ._arguments import Borrow, make_plan, pack_arguments
 from ._binding import extension
 from ._engine import commands
 from ._errors import ArgumentError, AsyncRTError, KernelError, public, refuse_pickling
-from ._geometry import Extent, Shape, check_cooperative, check_geometry
+from ._geometry import (
+    Extent,
+    Shape,
+    check_cooperative,
+    check_geometry,
+    max_threads,
+    resident_blocks,
+)
 from ._operation import Operation
 from ._operations.copied_launch import CopiedLaunch
 from ._operations.direct import DirectCall
@@ -83,6 +90,28 @@ class Kernel(native.Callable):
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return tuple(Parameter(p.name, p.type, p.size) for p in self._function.parameters)
+
+    @property
+    def registers(self) -> int | None:
+        """Of each thread."""
+        return self._function.limits.registers
+
+    @property
+    def static_shared_bytes(self) -> int:
+        return self._function.limits.static_shared_bytes
+
+    @property
+    def local_bytes(self) -> int | None:
+        """Of each thread: its stack, and registers that were spilled."""
+        return self._function.limits.local_bytes
+
+    @property
+    def max_threads_per_block(self) -> int:
+        return max_threads(self._function)
+
+    def max_resident_blocks(self, block: Extent, shared_bytes: int = 0) -> int | None:
+        """How many such blocks the whole device holds at once."""
+        return resident_blocks(self._function, block, shared_bytes)
 
     __reduce__ = refuse_pickling
 

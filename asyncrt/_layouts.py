@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._compiler.image import Layout, ParameterInfo
-from ._dtypes import accepted_bits, element_bit, numeric_dtypes
+from ._dtypes import accepted_bits, convert_scalar, element_bit, is_floating, numeric_dtypes
 
 _MAX_SHOWN = 12  # runs of each layout, in a message
 _MAX_FITTING = 16  # dtypes that are remembered for one struct
@@ -74,6 +74,32 @@ def check_value(layout: Layout | None, value: np.ndarray[Any, Any] | np.generic)
             f"create it with {_suggestion(layout)}, or pass its bytes as they are with "
             "np.frombuffer(value, np.uint8)"
         )
+
+
+def pack_vector(layout: Layout, value: tuple[object, ...] | complex) -> bytes | None:
+    """`None` unless the struct is a few numbers of one type, as a vector is."""
+    elements = {member.layout for member in layout.members}
+    if len(elements) != 1 or (element := elements.pop()).dtype in (None, "pointer"):
+        return None
+    places = [x.offset + index * element.size for x in layout.members for index in range(x.count)]
+    parts, dtype = value, _dtype_of(element)
+    if isinstance(parts, complex):
+        parts = parts.real, parts.imag
+        if len(places) != 2 or not is_floating(dtype):
+            raise ValueError(f"{value} is complex, and that is {_describe(layout)}")
+    if len(parts) != len(places):
+        raise ValueError(f"it has {len(places)} components and the tuple has {len(parts)}")
+    packed = bytearray(layout.size)
+    for place, part in zip(places, parts, strict=True):
+        packed[place : place + element.size] = convert_number(part, element.dtype, dtype)
+    return bytes(packed)
+
+
+def convert_number(value: object, name: str | None, dtype: np.dtype[Any]) -> bytes:
+    """Plain `char` takes either sign."""
+    if name == "char" and isinstance(value, int | np.uint8) and 128 <= value < 256:
+        return bytes([value])
+    return convert_scalar(value, dtype)
 
 
 def explain_size(layout: Layout | None, value: np.ndarray[Any, Any] | np.generic) -> str:

@@ -39,6 +39,11 @@ class BaseModule(Part[AnyDevice]):
     def kernels(self) -> Mapping[str, Kernel]:
         return dict(self._kernels)
 
+    @property
+    def log(self) -> str:
+        """The compiler's warnings."""
+        return self._program.image.log
+
     def __getitem__(self, name: str) -> Kernel:
         if not isinstance(name, str) or name not in self._kernels:
             raise _missing("kernel", name, self._kernels)

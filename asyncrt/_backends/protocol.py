@@ -78,6 +78,8 @@ class Function(NamedTuple):
     static_shared_bytes: int
     max_dynamic_shared_bytes: int
     occupancy: Occupancy | None = None  # if the device takes cooperative launches
+    registers: int | None = None  # of each thread
+    local_bytes: int | None = None  # likewise
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
         """How many blocks a cooperative launch may have: 0 if the device refuses it."""

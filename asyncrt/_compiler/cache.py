@@ -126,7 +126,7 @@ def _load(path: Path) -> Image | None:
     with contextlib.suppress(OSError):
         path.touch()  # `_trim` drops what was used longest ago
     # The key covers this package's code, so a sound entry has today's layout.
-    binary, kernels, variables, *flags = msgpack.unpackb(content[32:], use_list=False)
+    binary, kernels, variables, *others = msgpack.unpackb(content[32:], use_list=False)
     return Image(
         binary,
         tuple(
@@ -134,7 +134,7 @@ def _load(path: Path) -> Image | None:
             for name, symbol, parameters, *rest in kernels
         ),
         tuple(VariableInfo(*each) for each in variables),
-        *flags,
+        *others,
     )
 
 

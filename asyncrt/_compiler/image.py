@@ -10,7 +10,7 @@ from typing import Literal
 CHANNEL_SYMBOL = "_ZZN7asyncrt6detail7channelEvE7address"
 HEAP_SYMBOL = "_ZZN7asyncrt6detail12heap_addressEvE6marker"
 
-MAX_ARGUMENT_BYTES = 4096
+MAX_ARGUMENT_BYTES = 32764  # as in CUDA
 
 
 @dataclass(frozen=True)
@@ -88,3 +88,4 @@ class Image:
     variables: tuple[VariableInfo, ...] = ()  # the user's, not the device library's
     uses_channel: bool = False
     uses_heap: bool = False
+    log: str = ""  # the compiler's warnings

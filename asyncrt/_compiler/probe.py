@@ -48,6 +48,7 @@ class Build(NamedTuple):
     kernels: Sequence[str]  # the symbols of all kernels, asked for or not
     lowered: Sequence[str] | None = None  # the symbol of each target, if the compiler tells
     assembly: bytes = b""  # the PTX, which holds the probe's text instead where it can
+    log: str = ""
 
 
 Builder = Callable[[Sequence[Target]], Build]

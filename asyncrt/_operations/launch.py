@@ -91,17 +91,18 @@ class KernelWork(Execution):
 
     def build(self) -> bytes | None:
         if self.cancelled:  # on an engine that has since ended
-            self.scratch = None
+            self.scratch, self.checking_bytes = None, 0
             return b""
         if (waits := self.approach()) is None:
             return None
         command = bytearray(self.commands)
         for offset, span in self.relocations if command else ():
             struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
-        if self.guarded:
+        if self.guarded and self.lane and not self.lane.is_timed:
             if not self.stage(self.runtime, self.guard_bytes):
                 return None
-            command += self.copy_guards()
+            command += (checks := self.copy_guards())
+            self.checking_bytes = len(checks)
         if self.signals:
             self.runtime.signals.watch(self, self.signals)
         return waits + command

@@ -39,6 +39,7 @@ class Work(_Work):
     may_run_again = True  # if an engine ends under it
     ends_soon = False  # as it runs on the host: an awaiter should `spin` before it sleeps
     started_ns = 0  # when it began to run on the host
+    checking_bytes = 0  # of its last commands, which only check it, and are no part of its time
     interruptions = 0
     refusal = 0  # the driver's code, if it refused a command
     cause: Failure | None = None  # as it concludes: the failure that makes its result worthless
@@ -106,6 +107,7 @@ class Lane(_Lane):
     name: str
     serial: int  # unlike its index, never used again
     is_background = False  # `Device.synchronize` does not wait for it
+    is_timed = False  # a benchmark times all that it runs, so guards are left unchecked
     step: Work | None = None  # the work that is running on the host
     # Once set, it makes the error for all work that has not started, from a description of that.
     rejection: Callable[[str], BaseException] | None = None

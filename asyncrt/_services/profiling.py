@@ -82,8 +82,8 @@ class Profiler:
         place = (work.lane.index * _SLOTS + work.lane.next_sequence % _SLOTS) * _STAMPS.size
         _STAMPS.pack_into(self._stamps.view(), place, 0, 0)
         self._started[work] = time.monotonic_ns(), place
-        address = self._stamps.address + place
-        return commands.stamp(address) + built + commands.stamp(address + 8)
+        address, end = self._stamps.address + place, len(built) - work.checking_bytes
+        return commands.stamp(address) + built[:end] + commands.stamp(address + 8) + built[end:]
 
     def ending(self, work: Work) -> None:
         if (started := self._started.pop(work, None)) and work.sequence:

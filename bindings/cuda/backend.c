@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-enum { MAX_ARGUMENT_BYTES = 4096, USUAL_HARDWARE_QUEUES = 8 };
+enum { USUAL_HARDWARE_QUEUES = 8 };
 /* On an H200 with driver 580, uploads of up to 16 KiB went through a compute queue, and those from
  * 32 KiB through a copy queue. */
 enum { SMALL_UPLOAD = 16 << 10, LARGE_UPLOAD = 32 << 10 };
@@ -77,8 +77,8 @@ static int begin(void *self, uint32_t index, int32_t slot) {
 
 int asyncrt_cuda_launch(struct asyncrt_cuda *cuda, void *stream, uint32_t lane, uint64_t handle,
                         const struct asyncrt_launch *launch, const void *arguments) {
-    /* For the parameters that a compiler such as Triton's adds behind the declared ones. */
-    static const char zeros[MAX_ARGUMENT_BYTES];
+    /* For the pointers that a compiler such as Triton's adds behind the declared ones. */
+    static const char zeros[sizeof(void *)];
     const struct asyncrt_cuda_function *function = (const void *)handle;
     const uint32_t *grid = launch->grid, *block = launch->block;
     void *parameters[function->parameter_count + 1];

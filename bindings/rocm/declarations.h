@@ -35,7 +35,8 @@ struct asyncrt_rocm_kernel {
 };
 
 /* The most that a kernel's argument_bytes and argument_alignment may be. */
-enum { ASYNCRT_ROCM_ARGUMENT_BYTES = 8192 };
+/* The most that a kernel's parameters take, and the hidden ones behind them. */
+enum { ASYNCRT_ROCM_ARGUMENT_BYTES = 32768 + 256, ASYNCRT_ROCM_ARGUMENT_ALIGNMENT = 8192 };
 
 struct asyncrt_rocm_settings {
     struct asyncrt_host *host;

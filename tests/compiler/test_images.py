@@ -206,7 +206,7 @@ def test_a_damaged_image_is_described_or_refused(inspect, cubin, data):
         binary[random.randrange(len(binary))] = random.choice([0, 255, random.randrange(256)])
     with contextlib.suppress(CompileError):
         for kernel in inspect(bytes(binary)).kernels:
-            assert all(each.offset + each.size <= 4096 for each in kernel.parameters)
+            assert all(each.offset + each.size <= 32764 for each in kernel.parameters)
 
 
 WORDS = """const volatile unsigned long int float half4 struct Pair * & , < > ( ) [ ] 3 :: é = ; { }

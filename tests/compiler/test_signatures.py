@@ -188,9 +188,9 @@ def test_a_kernel_that_is_only_declared_cannot_be_instantiated(compile_anywhere)
 
 def test_the_limit_on_parameters(compile_anywhere):
     source = "struct Big { char bytes[SIZE]; }; __global__ void k(Big) {}"
-    assert compile_anywhere(source, defines={"SIZE": 4096}).kernels[0].parameters[0].size == 4096
-    with pytest.raises(CompileError, match=r"k\(\) take 4097 bytes, but the limit is 4096"):
-        compile_anywhere(source, defines={"SIZE": 4097})
+    assert compile_anywhere(source, defines={"SIZE": 32764}).kernels[0].parameters[0].size == 32764
+    with pytest.raises(CompileError, match=r"32765 bytes.* 32764"):
+        compile_anywhere(source, defines={"SIZE": 32765})
 
 
 def test_hundreds_of_parameters(compile_anywhere):

@@ -52,7 +52,7 @@ async def test_structs_and_vectors_pass_by_value(device):
     for bad, problem in [
         (np.zeros(3, "f4"), "has 16 bytes and the value has 12"),
         (np.zeros(8, "f4")[::2], "strided"),
-        ((1.0, 2.0, 3.0, 4.0), "got tuple"),
+        ([1.0, 2.0, 3.0, 4.0], "got list"),
         (np.zeros(2, object), "not plain data"),
     ]:
         with pytest.raises(asyncrt.ArgumentError, match=problem):

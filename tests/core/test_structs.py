@@ -136,3 +136,26 @@ async def test_a_refusal_shows_both_layouts_and_a_dtype_that_fits(device):
     assert "21 bytes {float64 at 0, int8 at 8, float64 at 9, float32 at 17}" in message
     suggested = np.dtype(ast.literal_eval(re.search(r"dtype=(\{.*\})", message)[1]))
     assert await run("bodies", await device.array(np.ones(2, suggested))) == [1, 1]
+
+
+async def test_a_vector_takes_a_tuple_or_a_complex_number(device):
+    module, out = await device.compile(SOURCE), await device.zeros(2, "f8")
+    for name, value, expected in [
+        ("vector", (1, 2.0, np.float32(3.5)), [1, 3.5]),
+        ("extent", (4, 5, 6), [4, 6]),
+        ("phase", 7 - 8j, [7, -8]),
+        ("phase", (9, 10), [9, 10]),
+    ]:
+        device.queue.launch(module[name], out, value, threads=1)
+        assert (await device.queue.read(out)).tolist() == expected
+    for name, value, complaint in [
+        ("vector", (1, 2), "3 components and the tuple has 2"),
+        ("vector", 1j, "1j is complex"),
+        ("vector", (1, 2, 1e60), "outside its range"),
+        ("vector", (1, 2, "3"), "not a number"),
+        ("extent", (1, 2, 2.5), "the float 2.5"),
+        ("extent", (1, 2, -1), "outside its range"),
+        ("body", (1, 2, 3, 4), "pass a NumPy scalar"),
+    ]:
+        with pytest.raises(asyncrt.ArgumentError, match=complaint):
+            device.queue.launch(module[name], out, value, threads=1)

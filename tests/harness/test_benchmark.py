@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import gc
+import itertools
 import pickle
 import threading
 import time
@@ -207,3 +208,20 @@ def test_blocking_raises_failures_and_refuses_mistakes(blocking_device):
         blocking.benchmark(None, queue.barrier)
     with pytest.raises(asyncrt.ArgumentError, match=r"use asyncrt\.blocking\.benchmark"):
         asyncio.run(benchmark(queue, queue.barrier))
+
+
+@pytest.mark.options(checked=True)
+@pytest.mark.parametrize("first_overrun", [0, 4])
+async def test_an_overrun_is_blamed_on_the_kernel_that_is_timed(device, first_overrun):
+    module = await device.compile("__global__ void poke(int* x, int i) { x[i] = 1; }")
+    x, calls = await device.zeros(4, "i4"), itertools.count()
+
+    def submit():
+        device.queue.launch(module["poke"], x, 4 * (next(calls) >= first_overrun), threads=1)
+
+    with pytest.raises(asyncrt.MemoryFaultError, match="poke wrote past the end"):
+        await benchmark(device.queue, submit, flush_cache=False, seconds=1e-9)
+    x.accept()
+    with pytest.raises(asyncrt.MemoryFaultError):  # so guards are checked again
+        await device.queue.launch(module["poke"], x, 4, threads=1)
+    await device.queue.launch(module["poke"], x, 3, threads=1)

@@ -72,6 +72,8 @@ _LINK = ("-shared", "-Wl,-z,defs,--gc-sections,--as-needed,-Bsymbolic")
 # A `const` variable is written too, when its module is restored after a fault.
 _WRITABLE_CONSTANTS = "SECTIONS { .constants : { *(.rodata.*) } } INSERT AFTER .data;"
 
+# Beyond the usual ones, as NVRTC gives them.
+_WARNINGS = ("-Wunused-variable", "-Wunused-but-set-variable", "-Wno-error")
 _OUR_STATE = re.compile(
     r"_ZN7asyncrt|_ZGV|__tls_guard|_ZL\d+(threadIdx|blockIdx|blockDim|gridDim)$"
 )
@@ -129,7 +131,7 @@ class _Compilation:
         self._lockstep = not toolchain.is_clang and _shares_through_volatile(request)
 
     def image(self) -> Image:
-        _, kernels = probe.build_with_signatures(self._request, self._first_pass)
+        build, kernels = probe.build_with_signatures(self._request, self._first_pass)
         variables = self._variables(kernels)
         symbols = {each.symbol for each in self._object.definitions}
         appendix = [
@@ -154,6 +156,7 @@ class _Compilation:
             tuple(map(_as_addressable, variables)),
             uses_channel=CHANNEL_SYMBOL in symbols,
             uses_heap=HEAP_SYMBOL in symbols,
+            log=build.log,
         )
 
     def _first_pass(self, targets: Sequence[probe.Target]) -> probe.Build:
@@ -163,8 +166,8 @@ class _Compilation:
             f"ASYNCRT_CPU_EXPORT(asyncrt_target_{index}) = {target.expression};\n"
             for index, target in enumerate(targets)
         )
-        flags = ["-c", "-O0", "-g0", "-fno-lto", "-fno-asynchronous-unwind-tables"]
-        self._toolchain.compile(self._request, text, output, flags)
+        flags = ["-c", "-O0", "-g0", "-fno-lto", "-fno-asynchronous-unwind-tables", *_WARNINGS]
+        log = self._toolchain.compile(self._request, text, output, flags)
         binary = output.read_bytes()
         file = Elf(binary)
         self._targets, self._object = targets, ObjectFile(file)
@@ -173,7 +176,7 @@ class _Compilation:
         }
         kernels = [symbol for symbol, each in self._functions.items() if each.retained]
         lowered = [self._object.referent(f"asyncrt_target_{at}") for at in range(len(targets))]
-        return probe.Build(binary, file, kernels, lowered)
+        return probe.Build(binary, file, kernels, lowered, log=log)
 
     def _variables(self, kernels: Sequence[KernelInfo]) -> tuple[VariableInfo, ...]:
         objects = [
@@ -222,7 +225,7 @@ class _Compilation:
         compiled, linked = self._folder / "second.o", self._folder / "second.so"
         report = self._folder / "vectorised.txt"
         # With DWARF 5, addr2line 2.40 gives the first file of a line table the wrong name.
-        flags = ["-c", "-O3", "-gdwarf-4", "-g1", "-fno-lto"]
+        flags = ["-c", "-w", "-O3", "-gdwarf-4", "-g1", "-fno-lto"]
         if self._request.checked:
             flags += _CHECKS
             appendix += "ASYNCRT_CPU_CHECK_HANDLERS\n"

@@ -42,7 +42,6 @@ _LANGUAGE = (
     "-fstack-clash-protection",
     "-fdiagnostics-color=never",
     "-U_FORTIFY_SOURCE",
-    "-w",
     "-Wno-narrowing",
     "-pipe",
 )
@@ -102,12 +101,15 @@ class Toolchain:
         environment = [os.environ.get(name) for name in _SEARCH_VARIABLES]
         return ascii((self._command, self.path, self.version, environment, processor_facts()))
 
-    def compile(self, request: Request, text: str, output: Path, flags: Sequence[str]) -> None:
-        """Compiles the prelude and `text`, with the request's options between ours and `flags`."""
+    def compile(self, request: Request, text: str, output: Path, flags: Sequence[str]) -> str:
+        """Compiles the prelude and `text`, with the request's options between ours and `flags`.
+
+        Returns the warnings, which leave out those of our own headers.
+        """
         source = output.with_suffix(".cpp")
         source.write_bytes(encode(text, "surrogateescape"))
         own = headers.own_include_dirs("cpu", shims=False)
-        self._run(
+        return self._run(
             request,
             [
                 *_LANGUAGE,
@@ -116,7 +118,7 @@ class Toolchain:
                 *("-include", str(Path(own[-1], headers.PRELUDE))),
                 *(f"-I{folder}" for folder in request.include_dirs),
                 *filter(None, map(translate_option, request.options)),
-                *(f"-I{folder}" for folder in own),
+                *(f"-isystem{folder}" for folder in own),
                 *(str(source), "-o", str(output)),
                 *flags,
             ],
@@ -125,7 +127,7 @@ class Toolchain:
     def link(self, request: Request, compiled: Path, output: Path, flags: Sequence[str]) -> None:
         self._run(request, [*flags, str(compiled), "-o", str(output)])
 
-    def _run(self, request: Request, arguments: Sequence[str]) -> None:
+    def _run(self, request: Request, arguments: Sequence[str]) -> str:
         outcome = self._execute(arguments)
         outcome.stdout = _PASS_DISABLED.sub("", outcome.stdout)
         if outcome.returncode:
@@ -133,6 +135,7 @@ class Toolchain:
             raise compile_error(request, log)
         if outcome.stdout:
             _logger.info("%s, on %s:\n%s", self.path, request.name, outcome.stdout)
+        return outcome.stdout.strip()
 
     def _execute(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
         try:

@@ -117,7 +117,8 @@ class Compiler:
             _logger.info("NVRTC, on %s:\n%s", request.name, outcome.log)
         file = Elf(outcome.cubin)
         symbols = [kernel.symbol for kernel in read_cubin(outcome.cubin, file).kernels]
-        return probe.Build(outcome.cubin, file, symbols, outcome.lowered, outcome.ptx)
+        log = _readable(outcome.log)
+        return probe.Build(outcome.cubin, file, symbols, outcome.lowered, outcome.ptx, log)
 
     def _build(self, request: Request) -> Image:
         build, kernels = probe.build_with_signatures(request, functools.partial(self._run, request))
@@ -138,7 +139,7 @@ class Compiler:
         variables = with_constants_marked(
             contents.variables, build.assembly, lambda text: self._compile(request, text).log
         )
-        return _image(contents._replace(variables=variables), tuple(completed))
+        return _image(contents._replace(variables=variables), tuple(completed), build.log)
 
 
 @contextlib.contextmanager
@@ -159,7 +160,7 @@ def _without_byte_order_marks(request: Request) -> Iterator[Request]:
         yield dataclasses.replace(request, include_dirs=copies + request.include_dirs)
 
 
-def _image(contents: Contents, kernels: tuple[KernelInfo, ...]) -> Image:
+def _image(contents: Contents, kernels: tuple[KernelInfo, ...], log: str = "") -> Image:
     symbols = {variable.symbol for variable in contents.variables}
     return Image(
         contents.binary,
@@ -167,12 +168,17 @@ def _image(contents: Contents, kernels: tuple[KernelInfo, ...]) -> Image:
         module_variables(contents.variables),
         uses_channel=CHANNEL_SYMBOL in symbols,
         uses_heap=HEAP_SYMBOL in symbols,
+        log=log,
     )
 
 
+def _readable(log: str) -> str:
+    """With "file:line:", which is what the other compilers print, and what editors can follow."""
+    return _TALLY.sub("", _DIAGNOSTIC.sub(r"\1:\2: ", log)).strip()
+
+
 def _compile_error(request: Request, outcome: Outcome) -> CompileError:
-    # As "file:line:", which is what the other compilers print, and what editors can follow.
-    log = _TALLY.sub("", _DIAGNOSTIC.sub(r"\1:\2: ", outcome.log)).strip()
+    log = _readable(outcome.log)
     log = log or outcome.failure or "these options make NVRTC emit no cubin; use -arch=sm_XX"
     shown = log if len(log) < 4000 else log[:4000] + "\n... (the rest is in .log)"
     return CompileError(f"{request.name} does not compile:\n{shown}", log=log)

@@ -106,11 +106,13 @@ class Modules:
 
     def _describe(self, function: Any, needs_lane: bool, kept: list[Any]) -> Function:
         context = self._context
-        max_threads, static = (
+        max_threads, static, registers, local = (
             context.get("cuFuncGetAttribute", "int", attribute, function)
             for attribute in (
                 lib.ASYNCRT_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
                 lib.ASYNCRT_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                lib.ASYNCRT_CU_FUNC_ATTRIBUTE_NUM_REGS,
+                lib.ASYNCRT_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
             )
         )
         room = self._info.max_shared_bytes - static
@@ -125,7 +127,9 @@ class Modules:
         kept.append(handle := ffi.new("struct asyncrt_cuda_function *", fields))
         padding = (lib.ASYNCRT_LANES - 1) * needs_lane  # the most that a launch may add
         occupancy = self._kernel_occupancy(function, max_threads, static + padding)
-        return Function(number(handle), max_threads, static, room - padding, occupancy)
+        return Function(
+            number(handle), max_threads, static, room - padding, occupancy, registers, local
+        )
 
     def _kernel_occupancy(self, function: Any, max_threads: int, shared: int) -> Occupancy | None:
         """Only shared memory is left to arithmetic: the driver knows the rules for the rest."""

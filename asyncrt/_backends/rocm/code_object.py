@@ -25,6 +25,7 @@ class Kernel(NamedTuple):
     argument_alignment: int
     group_bytes: int
     private_bytes: int
+    registers: int  # vector ones, which each thread has to itself
     has_dynamic_stack: bool  # recursion or a function pointer leaves its need unknown
     max_threads: int
     required_block: tuple[int, int, int] | None
@@ -109,6 +110,7 @@ def _kernel(entry: dict[str, Any]) -> Kernel:
         argument_alignment=alignment,
         group_bytes=_whole(entry[".group_segment_fixed_size"]),
         private_bytes=_whole(entry[".private_segment_fixed_size"]),
+        registers=_whole(entry[".vgpr_count"]),
         has_dynamic_stack=bool(entry.get(".uses_dynamic_stack")),
         max_threads=_whole(entry[".max_flat_workgroup_size"]),
         required_block=required,

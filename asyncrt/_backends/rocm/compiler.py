@@ -106,7 +106,11 @@ class Compiler:
             *(f"-I{folder}" for folder in headers.own_include_dirs("rocm", shims=True)),
         ]
 
-    def _run(self, request: Request, targets: Sequence[probe.Target], preamble: str) -> CodeObject:
+    def _run(
+        self, request: Request, targets: Sequence[probe.Target], preamble: str
+    ) -> tuple[CodeObject, str]:
+        """Also returns the log."""
+
         def attempt(pragma: str) -> hiprtc.Result:
             lines = [
                 line_directive("<asyncrt>"),
@@ -125,12 +129,12 @@ class Compiler:
             raise CompileError(f"{request.name} does not compile:\n{shown}", log=log)
         if log:
             _logger.info("hiprtc, on %s:\n%s", request.name, log)
-        return CodeObject(binary)
+        return CodeObject(binary), log.strip()
 
     def _build_targets(self, request: Request, targets: Sequence[probe.Target]) -> probe.Build:
-        code = self._run(request, targets, "")
+        code, log = self._run(request, targets, "")
         if _exits_outside_kernels(code):
-            code = self._run(request, targets, _INLINE_EVERYTHING)
+            code, _ = self._run(request, targets, _INLINE_EVERYTHING)
         if functions := _exits_outside_kernels(code):
             raise refusal(
                 f"{request.name}: {functions[0]}() can end its thread (by assert, raise, exit, "
@@ -144,14 +148,14 @@ class Compiler:
                 lowered.append(code.kernel_pointed_at(f"{_ADDRESS_PREFIX}{index}"))
             except LookupError:
                 raise refusal(f"{request.name}: {target.name} is not a kernel") from None
-        return probe.Build(code.binary, code.file, list(code.kernels), lowered)
+        return probe.Build(code.binary, code.file, list(code.kernels), lowered, log=log)
 
     def _build(self, request: Request) -> Image:
         builder = functools.partial(self._build_targets, request)
         build, kernels = probe.build_with_signatures(request, builder)
         code = CodeObject(build.binary)
         placed = tuple(_as_placed(kernel, code) for kernel in kernels)
-        return _image(code, placed)
+        return dataclasses.replace(_image(code, placed), log=build.log)
 
 
 @functools.cache

@@ -101,6 +101,8 @@ class Driver:
             max_threads=kernel.max_threads,
             static_shared_bytes=kernel.group_bytes,
             max_dynamic_shared_bytes=self.info.max_shared_bytes - kernel.group_bytes,
+            registers=kernel.registers,
+            local_bytes=kernel.private_bytes,
         )
 
     def unload(self, handle: int) -> None:

@@ -80,8 +80,10 @@ class Module:
         """A `struct asyncrt_rocm_kernel *`, which lives as long as this object."""
         kernel = self.code.kernels[symbol]
         limit = lib.ASYNCRT_ROCM_ARGUMENT_BYTES
-        if max(kernel.argument_bytes, kernel.argument_alignment) > limit:
+        if kernel.argument_bytes > limit:
             raise refusal(f"the arguments of {symbol}() take more than {limit} bytes")
+        if kernel.argument_alignment > (limit := lib.ASYNCRT_ROCM_ARGUMENT_ALIGNMENT):
+            raise refusal(f"the arguments of {symbol}() are aligned to more than {limit} bytes")
         stack = _DYNAMIC_STACK_BYTES if kernel.has_dynamic_stack else 0
         hidden = ffi.typeof("struct asyncrt_rocm_hidden").fields
         fields = {

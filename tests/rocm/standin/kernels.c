@@ -10,7 +10,7 @@
 #include "cpu/declarations.h"
 #include "standin.h"
 
-enum { MAX_THREADS = 1024, MAX_GROUP_BYTES = 64 << 10, MAX_ARGUMENT_BYTES = 8192 };
+enum { MAX_THREADS = 1024, MAX_GROUP_BYTES = 64 << 10, MAX_ARGUMENT_BYTES = 33 << 10 };
 
 /* The start of a kernel's descriptor. */
 struct descriptor {
