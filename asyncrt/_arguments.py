@@ -10,12 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._binding import extension
 from ._buffer import Buffer, Pointer
 from ._compiler.image import ParameterInfo
 from ._dlpack_codes import TYPES
-from ._dtypes import element_bit
+from ._dtypes import convert_scalar, element_bit
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
 from ._geometry import default_block, max_threads
 from ._layouts import (
@@ -33,7 +34,8 @@ from ._resources.programs import Function
 from ._resources.runtime import Runtime
 from ._services import arrays, dlpack
 from ._signal import Signal
-from ._values import is_integer
+from ._tensor_map import TENSOR_MAP_BYTES, TensorMap
+from ._values import is_integer, items_of
 
 # Takes another library's array, and whether it may be strided.
 Borrow = Callable[[Any, bool], dlpack.Borrowing]
@@ -55,7 +57,7 @@ def _argument_bytes(function: Function) -> int:
 def make_plan(function: Function) -> Any:
     """None where every launch needs a closer look."""
     native, runtime = extension("scheduler"), function.module.runtime
-    if function.info.required_block:
+    if function.info.required_block or function.limits.required_cluster:
         return None
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
@@ -104,7 +106,7 @@ def pack_arguments(
     for place, parameter in enumerate(parameters):
         try:
             value, is_strided = arrays.unwrap(args[place])
-            if parameter.kind in ("pointer", "unknown") and _is_foreign(value):
+            if parameter.kind in ("pointer", "unknown") and is_foreign(value):
                 value = _borrow_for(device, parameter, value, borrow(value, is_strided))
             elif is_strided and not isinstance(value, Buffer):
                 raise ValueError(f"got {args[place]!r}, and strided() is for an array's pointer")
@@ -118,6 +120,7 @@ def pack_arguments(
                 raise LaunchConfigError(message, value=error.value, limit=error.limit) from None
             raise ArgumentError(message, parameter=parameter.name) from None
         packed[parameter.offset : parameter.offset + parameter.size] = data
+        value = value._buffer if isinstance(value, TensorMap) else value
         spans.append(value._span if isinstance(value, Buffer) else None)
     return bytes(packed), spans
 
@@ -135,7 +138,7 @@ def _borrow_for(
     return Buffer(device, *borrowed)
 
 
-def _is_foreign(value: object) -> bool:
+def is_foreign(value: object) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, Buffer | np.ndarray)
 
 
@@ -144,11 +147,46 @@ def as_buffer(
 ) -> Buffer:
     """For an argument of a queue's method."""
     try:
-        if _is_foreign(value):
+        if is_foreign(value):
             return Buffer(device, *dlpack.borrow(device._runtime, value, strided))
         return _own_buffer(device, value, any_device)
     except ValueError as error:
         raise ArgumentError(f"{name} must be a buffer, but {error}", parameter=name) from None
+
+
+def one_or_several(buffers: object) -> tuple[Any, ...]:
+    """Of `reads=` or `writes=`."""
+    return (buffers,) if hasattr(buffers, "__dlpack__") else tuple(items_of(buffers))
+
+
+def check_alike(method: str, name: str, buffer: Buffer, other: Buffer | NDArray[Any]) -> None:
+    if other.dtype != buffer.dtype:
+        problem = f"holds {other.dtype} and the buffer {buffer.dtype}; it never casts"
+    elif other.size != buffer.size:
+        problem = f"has {other.size:,} elements and the buffer {buffer.size:,}; slice one of them"
+    else:
+        return
+    raise ArgumentError(f"{method}(): {name} {problem}", parameter=name)
+
+
+def check_writable(method: str, name: str, buffer: Buffer) -> Buffer:
+    if buffer.readonly:
+        message = f"{method}(): {name} is {buffer!r}, which cannot be written to; make another"
+        raise ArgumentError(message, parameter=name)
+    return buffer
+
+
+def check_apart(method: str, to: Span, source: Span) -> None:
+    if to.overlaps(source):
+        raise ArgumentError(f"{method}(): the source and the destination overlap")
+
+
+def fill_pattern(buffer: Buffer, value: object) -> bytes:
+    try:
+        return convert_scalar(value, buffer.dtype)
+    except ValueError as error:
+        message = f"fill(): the buffer holds {buffer.dtype}, but {error}"
+        raise ArgumentError(message, parameter="value") from None
 
 
 def _check_open(value: Buffer | Signal, owner: Runtime) -> None:
@@ -183,6 +221,12 @@ def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
             _check_open(value, value._runtime)
             raise ValueError("the signal belongs to another open device")
         return value._cell.address.to_bytes(8, "little")
+    if isinstance(value, TensorMap):
+        is_map = parameter.kind == "unknown" or "CUtensorMap" in parameter.type
+        if not (is_map and parameter.size == TENSOR_MAP_BYTES):
+            raise ValueError("got a tensor map, which is for a const __grid_constant__ CUtensorMap")
+        _own_buffer(device, value._buffer)
+        return value._pack()
     is_pointer = value is None or isinstance(value, Buffer | Pointer)
     if parameter.kind == "pointer" or (parameter.kind == "unknown" and is_pointer):
         if parameter.size != 8:
@@ -193,6 +237,7 @@ def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
         if layout and isinstance(value, tuple | complex) and (data := pack_vector(layout, value)):
             return data
         hint = "; or give load() its signatures=" if parameter.kind == "unknown" else ""
+        hint += ", or buffer.tensor_map(box)" * ("CUtensorMap" in parameter.type)
         raise ValueError(
             f"got {type(value).__name__}; pass a NumPy scalar or array of "
             f"{parameter.size} bytes{hint}"

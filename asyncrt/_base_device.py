@@ -22,6 +22,7 @@ from ._compiler.sources import Sources
 from ._dtypes import DType, is_floating, plain_dtype, poison
 from ._engine import commands
 from ._errors import ArgumentError, DriverError, QueueFullError, public, refuse_pickling
+from ._graph import Graph
 from ._host_arrays import compact, host_array, is_on_a_gpu
 from ._interrupts import uninterruptible
 from ._loop.threads import exclusive
@@ -77,7 +78,7 @@ class BaseDevice(Generic[_Queue]):
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle, self._runtime = lifecycle, lifecycle.runtime
         self._queue = self._queue_type(self, "default")
-        self._queues_created = 0
+        self._queues_created = self._graphs_created = 0
 
     @property
     def info(self) -> DeviceInfo:
@@ -118,6 +119,14 @@ class BaseDevice(Generic[_Queue]):
         self._queues_created += 1
         name = f"queue-{self._queues_created}" if name is None else name
         return self._queue_type(self, name, max(-999, min(operator.index(priority), 999)))
+
+    @exclusive
+    def create_graph(self, name: str | None = None) -> Graph:
+        self._runtime.check_usable()
+        if not isinstance(name, str | None):
+            raise ArgumentError(f"a graph's name is text, not {name!r}", parameter="name")
+        self._graphs_created += 1
+        return Graph(self, f"graph-{self._graphs_created}" if name is None else name)
 
     @exclusive
     def create_signal(self, value: int = 0) -> Signal:

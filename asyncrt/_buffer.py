@@ -20,6 +20,7 @@ from ._part import AnyDevice, Part
 from ._resources.allocation import Loan, Span
 from ._scheduler import spoilage
 from ._services import dlpack
+from ._tensor_map import TensorMap
 from ._values import read_sides
 
 ShapeLike = SupportsIndex | Iterable[SupportsIndex]
@@ -180,6 +181,11 @@ class Buffer(Part[AnyDevice]):
             shape = read_shape((*shape[:-1], row_bytes // dtype.itemsize), dtype.itemsize)
         return type(self)(self._device, self._span, shape, dtype)
 
+    def tensor_map(self, box: ShapeLike, *, swizzle: int | None = None) -> TensorMap:
+        """An argument with which a kernel loads or stores boxes of this shape."""
+        self._check_not_freed()
+        return TensorMap(self, box, swizzle)
+
     def _check_live(self) -> None:
         self._runtime.pump.check_thread()
         self._check_not_freed()
@@ -223,7 +229,7 @@ class Buffer(Part[AnyDevice]):
             self._runtime.scheduler.fail_doomed()
         if calls := self._device._lifecycle.calls:
             calls.captures.forget_the_gone()
-        work, loans = allocation.contents.oldest_user, allocation.loans()
+        work, loans = allocation.contents.oldest_user, allocation.loans(with_reservations=True)
         if user := work.describe() if work else loans and loans[0].user:
             raise BufferInUseError(f"{self!r} cannot be freed while {user} uses it")
         allocation.release()

@@ -144,6 +144,7 @@ class KernelError(AsyncRTError):
     block: tuple[int, int, int] | None = None
     thread: tuple[int, int, int] | None = None
     suspects: list[str] | None = None
+    steps: list[int] | None = None
 
 
 @public

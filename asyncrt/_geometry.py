@@ -22,6 +22,7 @@ class Shape(NamedTuple):
     block: Extent
     threads: Extent
     shared_bytes: int
+    cluster: Extent
     cooperative: bool
 
 
@@ -29,6 +30,7 @@ class Geometry(NamedTuple):
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int
+    cluster: tuple[int, ...] | None
 
 
 def max_threads(function: Function) -> int:
@@ -61,9 +63,8 @@ def _extent(function: Function, name: str, given: Extent, lowest: int) -> tuple[
     return (*sides, 1, 1)[:3]
 
 
-def check_geometry(
-    function: Function, grid: Extent, block: Extent, threads: Extent, shared_bytes: int
-) -> Geometry:
+def check_geometry(function: Function, shape: Shape) -> Geometry:
+    grid, block, threads, shared_bytes, cluster, _ = shape
     info, required = function.module.runtime.info, function.info.required_block
     if (grid is None) == (threads is None):
         _refuse(function, "give either grid= and block=, or threads=", (grid, threads))
@@ -98,7 +99,31 @@ def check_geometry(
         _refuse(
             function, f"it was compiled for a block of {required}, not {sides}", sides, required
         )
-    return Geometry(counts, sides, _check_shared(function, shared_bytes))
+    shared_bytes = _check_shared(function, shared_bytes)
+    return Geometry(counts, sides, shared_bytes, _check_cluster(function, counts, cluster))
+
+
+def _check_cluster(
+    function: Function, grid: tuple[int, ...], given: Extent
+) -> tuple[int, ...] | None:
+    """Returns what the driver must be told."""
+    required, limit = function.limits.required_cluster, function.limits.max_cluster_blocks
+    sides = required if given is None else _extent(function, "cluster", given, 1)
+    if sides is None:
+        return None
+    if required and sides != required:
+        problem = f"it was compiled for a cluster of {required}, not {sides}"
+        _refuse(function, problem, sides, required)
+    if (blocks := math.prod(sides)) > limit:
+        device = function.module.runtime.name
+        problem = f"a cluster of {sides} has {blocks:,} blocks, and {device} "
+        problem += f"allows {limit}" if limit > 1 else "has no clusters"
+        _refuse(function, problem, blocks, limit)
+    for axis, count, side in zip("xyz", grid, sides, strict=True):
+        if count % side:
+            problem = f"grid.{axis} is {count:,}, which is no multiple of cluster.{axis}, {side}"
+            _refuse(function, problem, count, side)
+    return None if required or limit == 1 else sides
 
 
 def _read_shared(function: Function, given: int) -> int:

@@ -10,10 +10,11 @@ import sys
 from collections.abc import Iterable
 from types import FrameType
 
-from ._arguments import Borrow, make_plan, pack_arguments
+from ._arguments import Borrow, as_buffer, make_plan, one_or_several, pack_arguments
 from ._binding import extension
+from ._buffer import Array
 from ._engine import commands
-from ._errors import ArgumentError, AsyncRTError, KernelError, public, refuse_pickling
+from ._errors import ArgumentError, AsyncRTError, public, refuse_pickling
 from ._geometry import (
     Extent,
     Shape,
@@ -37,6 +38,7 @@ from ._services import arrays, dlpack
 from ._services.direct_calls import DirectCalls
 from ._services.lifecycle import GRACE_SECONDS
 from ._signal import Signal
+from ._tensor_map import TensorMap
 from ._values import read_flag
 
 
@@ -75,13 +77,12 @@ class Launch(Operation[None]):
 class Kernel(native.Callable):
     """A function to launch on a queue, or to call. It keeps its module loaded."""
 
-    __slots__ = ("__weakref__", "_device", "_function", "_injected")
+    __slots__ = ("__weakref__", "_device", "_function")
 
     def __init__(self, device: DeviceLike, function: Function) -> None:
         self._device, self._function = device, function
         self._plan = make_plan(function)
         self._streams: DirectCalls | None = device._runtime.scheduler.streams
-        self._injected: type[KernelError] | None = None
 
     @property
     def name(self) -> str:
@@ -125,6 +126,7 @@ class Kernel(native.Callable):
         block: Extent = None,
         threads: Extent = None,
         shared_bytes: int = 0,
+        cluster: Extent = None,
         cooperative: bool = False,
         stream: object = None,
     ) -> Launch:
@@ -133,8 +135,9 @@ class Kernel(native.Callable):
         On an isolated device, which must be a blocking one, it waits for the kernel.
         """
         runtime, streams, caller = self._device._runtime, self._streams, sys._getframe(1)
-        shape = Shape(grid, block, threads, shared_bytes, read_flag(cooperative, "cooperative"))
-        if streams and not self._injected:
+        cooperative = read_flag(cooperative, "cooperative")
+        shape = Shape(grid, block, threads, shared_bytes, cluster, cooperative)
+        if streams and not self._function.injected:
             return self._call_on_stream(streams, args, shape, stream, caller)
         if streams:
             streams.admit()
@@ -218,7 +221,7 @@ class Kernel(native.Callable):
         """Checks and packs a launch that the plan has not accepted."""
         function = self._function
         packed, spans = pack_arguments(self._device, function, args, borrow)
-        geometry = check_geometry(function, *shape[:4])
+        geometry = check_geometry(function, shape)
         for named in (*reads, *writes):
             if named.allocation.is_moved and not any(x and x.overlaps(named) for x in spans):
                 raise ArgumentError(
@@ -227,12 +230,15 @@ class Kernel(native.Callable):
                 )
         if any(span and span.allocation.host_only for span in spans):
             kind = CopiedLaunch
-        work = InjectedFault(self._injected) if self._injected else kind()
+        work = InjectedFault(function.injected) if function.injected else kind()
         work.function, work.commands = function, b""
         if math.prod(geometry.grid):
             if shape.cooperative:
                 check_cooperative(function, geometry)
-            work.commands = commands.launch(function.index, *geometry, shape.cooperative, packed)
+            given = zip(function.parameters, args, strict=False)
+            maps = [each.offset for each, value in given if isinstance(value, TensorMap)]
+            settings = *geometry, shape.cooperative
+            work.commands = commands.launch(function.index, *settings, packed, maps)
         work.declare_arguments(spans, reads, writes)
         work.signals = [each._cell for each in args if isinstance(each, Signal)]
         return work
@@ -257,6 +263,40 @@ class Kernel(native.Callable):
         launch = self._finish(work, timeout, caller)
         lane.scheduler.submit(lane, work)
         return launch
+
+
+def pack_launch(
+    device: DeviceLike,
+    kernel: Kernel,
+    args: tuple[object, ...],
+    shape: Shape,
+    reads: Array | Iterable[Array],
+    writes: Array | Iterable[Array],
+) -> KernelWork:
+    """Checks what was given to a queue's `launch` or a graph's."""
+    runtime = device._runtime
+    if not isinstance(kernel, Kernel):
+        message = f'launch() takes a kernel, such as module["name"], not {kernel!r}'
+        raise ArgumentError(message, parameter="kernel")
+    if (owner := kernel._function.module.runtime) is not runtime:
+        owner.check_usable()
+        message = f"{kernel!r} was compiled for another open device; compile it for this one"
+        raise ArgumentError(message, parameter="kernel")
+    is_special = shape.cooperative is not False and read_flag(shape.cooperative, "cooperative")
+    work, plan = KernelWork(), None if is_special or shape.cluster is not None else kernel._plan
+    if plan and plan.prepare(runtime.scheduler, work, args, reads, writes, *shape[:4]):
+        return work
+    named = _spans(device, reads, "reads"), _spans(device, writes, "writes")
+    borrow = functools.partial(dlpack.borrow, runtime)
+    return kernel._pack(args, shape._replace(cooperative=is_special), borrow, *named)
+
+
+def _spans(device: DeviceLike, buffers: Array | Iterable[Array], name: str) -> tuple[Span, ...]:
+    return tuple(
+        as_buffer(device, each, name, strided=strided)._span
+        for each, strided in map(arrays.unwrap, one_or_several(buffers))
+        if each is not None
+    )
 
 
 def _stop(launch: Launch) -> None:

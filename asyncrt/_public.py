@@ -30,6 +30,7 @@ from ._errors import (
     QueueFullError,
     TrapError,
 )
+from ._graph import Graph, Step
 from ._kernel import Kernel, Launch, Parameter
 from ._module import Module
 from ._opening import devices, open_device
@@ -39,6 +40,7 @@ from ._queue import Queue
 from ._services.arrays import strided
 from ._services.profiling import Timing
 from ._signal import Signal
+from ._tensor_map import TensorMap
 
 __all__ = [
     "ArgumentError",
@@ -54,6 +56,7 @@ __all__ = [
     "DeviceStatistics",
     "DeviceUnavailableError",
     "DriverError",
+    "Graph",
     "HardwareFaultError",
     "HostcallError",
     "IllegalInstructionError",
@@ -77,6 +80,8 @@ __all__ = [
     "Queue",
     "QueueFullError",
     "Signal",
+    "Step",
+    "TensorMap",
     "Timing",
     "TrapError",
     "devices",

@@ -13,54 +13,37 @@ from typing import Any, Self, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._arguments import as_buffer
+from ._arguments import as_buffer, check_alike, check_apart, check_writable, fill_pattern
 from ._binding import extension
 from ._buffer import Array, Buffer, span_of_view
-from ._dtypes import convert_scalar
 from ._errors import ArgumentError, ClosedError, public, refuse_pickling
 from ._geometry import Extent, Shape
+from ._graph import Graph
 from ._host_arrays import compact, host_array, is_on_a_gpu
-from ._kernel import Kernel, Launch
+from ._kernel import Kernel, Launch, pack_launch
 from ._loop.threads import exclusive
 from ._operation import After, Operation, read_after
 from ._operations import large_transfers, transfers
 from ._operations.call import Call
 from ._operations.launch import KernelWork
+from ._operations.replay import Replay
 from ._part import AnyDevice, Part
 from ._placed import Placed, make_run, pack_call, spans_named
 from ._resources.allocation import Span
 from ._resources.runtime import Runtime
 from ._scheduler.native import holds_lock
 from ._scheduler.scheduler import State
-from ._scheduler.work import Lane, Work
-from ._services import arrays, dlpack
-from ._values import items_of, read_flag, read_timeout
+from ._scheduler.work import NO_TIMEOUT, Lane, Work
+from ._services import arrays
+from ._values import read_flag, read_timeout
 
 _T = TypeVar("_T")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _NONE: Any = ()
 
 
-def _check_alike(method: str, name: str, buffer: Buffer, other: Buffer | NDArray[Any]) -> None:
-    if other.dtype != buffer.dtype:
-        problem = f"holds {other.dtype} and the buffer {buffer.dtype}; it never casts"
-    elif other.size != buffer.size:
-        problem = f"has {other.size:,} elements and the buffer {buffer.size:,}; slice one of them"
-    else:
-        return
-    raise ArgumentError(f"{method}(): {name} {problem}", parameter=name)
-
-
-def _check_writable(method: str, name: str, buffer: Buffer) -> Buffer:
-    if buffer.readonly:
-        message = f"{method}(): {name} is {buffer!r}, which cannot be written to; make another"
-        raise ArgumentError(message, parameter=name)
-    return buffer
-
-
 def _copy(to: Span, source: Span, name: str, result: object = None) -> Work:
-    if to.overlaps(source):
-        raise ArgumentError(f"{name}(): the source and the destination overlap")
+    check_apart(name, to, source)
     return transfers.Copy(to, source, name, result)
 
 
@@ -87,10 +70,14 @@ def _close_soon(runtime: Runtime, lane: Lane) -> None:
         runtime.loop.call_soon(lambda: runtime.scheduler.close_lane(lane))
 
 
-def _with_fast_path(launch: _Method) -> _Method:
-    """bindings/scheduler/launch.c takes an ordinary launch, and calls the method for any other."""
-    launcher = extension("scheduler").Launcher(launch, Kernel, KernelWork, Launch)
-    return cast(_Method, functools.update_wrapper(launcher, launch))
+def _with_fast_path(wrapper: str, *classes: type) -> Callable[[_Method], _Method]:
+    """bindings/scheduler takes an ordinary launch or replay, and calls the method for any other."""
+
+    def wrap(method: _Method) -> _Method:
+        stand_in = getattr(extension("scheduler"), wrapper)(method, *classes)
+        return cast(_Method, functools.update_wrapper(stand_in, method))
+
+    return wrap
 
 
 class BaseQueue(Part[AnyDevice]):
@@ -133,7 +120,7 @@ class BaseQueue(Part[AnyDevice]):
         scheduler.submit(self._lane, work)
         return operation
 
-    @_with_fast_path
+    @_with_fast_path("Launcher", Kernel, KernelWork, Launch)
     def launch(
         self,
         kernel: Kernel,
@@ -142,6 +129,7 @@ class BaseQueue(Part[AnyDevice]):
         block: Extent = None,
         threads: Extent = None,
         shared_bytes: int = 0,
+        cluster: Extent = None,
         cooperative: bool = False,
         reads: Array | Iterable[Array] = _NONE,
         writes: Array | Iterable[Array] = _NONE,
@@ -155,33 +143,42 @@ class BaseQueue(Part[AnyDevice]):
         `idempotent` promises that running it again from its start is harmless, as a recovery may.
         """
         self._check()
-        runtime = self._runtime
-        if not isinstance(kernel, Kernel):
-            message = f'launch() takes a kernel, such as module["name"], not {kernel!r}'
-            raise ArgumentError(message, parameter="kernel")
-        if (owner := kernel._function.module.runtime) is not runtime:
-            owner.check_usable()
-            message = f"{kernel!r} was compiled for another open device; compile it for this one"
-            raise ArgumentError(message, parameter="kernel")
-        cooperative = cooperative is not False and read_flag(cooperative, "cooperative")
-        shape = grid, block, threads, shared_bytes
-        work, plan = KernelWork(), None if cooperative else kernel._plan
-        if not (plan and plan.prepare(runtime.scheduler, work, args, reads, writes, *shape)):
-            named = self._spans(reads, "reads"), self._spans(writes, "writes")
-            borrow = functools.partial(dlpack.borrow, runtime)
-            work = kernel._pack(args, Shape(*shape, cooperative), borrow, *named)
+        runtime, shape = (
+            self._runtime,
+            Shape(grid, block, threads, shared_bytes, cluster, cooperative),
+        )
+        work = pack_launch(self._device, kernel, args, shape, reads, writes)
         work.idempotent = read_flag(idempotent, "idempotent")
         seconds = read_timeout(runtime.options.timeout if timeout is None else timeout)
         earlier = read_after(after, runtime.scheduler)
         return kernel._submit(self._lane, work, seconds, earlier, sys._getframe(1))
 
-    def _spans(self, buffers: Array | Iterable[Array], name: str) -> tuple[Span, ...]:
-        given = [buffers] if hasattr(buffers, "__dlpack__") else items_of(buffers)
-        return tuple(
-            as_buffer(self._device, each, name, strided=strided)._span
-            for each, strided in map(arrays.unwrap, given)
-            if each is not None
-        )
+    @_with_fast_path("Replayer", Graph, Replay, Operation)
+    def replay(
+        self,
+        graph: Graph,
+        *,
+        timeout: float | None = None,
+        after: After = _NONE,
+        idempotent: bool = False,
+    ) -> Operation[None]:
+        """Runs a graph's steps, as they are now. It succeeds or fails as one launch does."""
+        self._check()
+        runtime, caller = self._runtime, sys._getframe(1)
+        if not isinstance(graph, Graph):
+            message = f"replay() takes a graph, from device.create_graph(), not {graph!r}"
+            raise ArgumentError(message, parameter="graph")
+        if graph._runtime is not runtime:
+            graph._runtime.check_usable()
+            raise ArgumentError(f"{graph!r} belongs to another open device", parameter="graph")
+        work = graph._make_work()
+        work.idempotent = read_flag(idempotent, "idempotent")
+        seconds = read_timeout(runtime.options.timeout if timeout is None else timeout)
+        work.declare(after=read_after(after, runtime.scheduler))
+        work.timeout = seconds or NO_TIMEOUT
+        work.code, work.instruction = caller.f_code, caller.f_lasti
+        work.prepare()
+        return self._submit(work, _NONE)
 
     def _is_device_array(self, array: Any) -> bool:
         """On the CPU device a plain tensor is one too, so that failures follow it as on a GPU."""
@@ -217,11 +214,11 @@ class BaseQueue(Part[AnyDevice]):
         self._check()
         if self._is_device_array(array):
             source = as_buffer(self._device, compact(array), "array")
-            buffer = _check_writable("write", "buffer", as_buffer(self._device, buffer, "buffer"))
-            _check_alike("write", "array", buffer, source)
+            buffer = check_writable("write", "buffer", as_buffer(self._device, buffer, "buffer"))
+            check_alike("write", "array", buffer, source)
             return self._submit(self._copy_between(buffer, source, "write"), after)
         buffer, array = as_buffer(self._device, buffer, "buffer"), host_array(array, "array")
-        _check_alike("write", "array", _check_writable("write", "buffer", buffer), array)
+        check_alike("write", "array", check_writable("write", "buffer", buffer), array)
         if pinned := self._pinned(array, buffer):
             return self._submit(_copy(buffer._span, pinned, "write"), after)
         work = make_upload(self._runtime, buffer, array, self._pending_reads)
@@ -242,15 +239,15 @@ class BaseQueue(Part[AnyDevice]):
         self._check()
         buffer = as_buffer(self._device, buffer, "buffer")
         if self._is_device_array(out):
-            target = _check_writable("read", "out", as_buffer(self._device, out, "out"))
-            _check_alike("read", "out", buffer, target)
+            target = check_writable("read", "out", as_buffer(self._device, out, "out"))
+            check_alike("read", "out", buffer, target)
             return self._submit(self._copy_between(target, buffer, "read", out), after)
         array = host_array(out, "out") if arrays.is_tensor(out) else out
         runtime, pending_reads = self._runtime, None
         if out is None:
             out = array = np.empty(buffer.shape, buffer.dtype)
         elif isinstance(array, np.ndarray) and array.flags.c_contiguous and array.flags.writeable:
-            _check_alike("read", "out", buffer, array)
+            check_alike("read", "out", buffer, array)
             if runtime.host_pool.is_readonly(array.ctypes.data):  # whatever a library has marked it
                 raise ArgumentError("read(): out views a read-only buffer", parameter="out")
             if to := self._pinned(array, buffer):
@@ -277,19 +274,15 @@ class BaseQueue(Part[AnyDevice]):
                 raise ArgumentError(f"copy(): {name} is {end!r}, but {message}", parameter=name)
         dst = as_buffer(self._device, dst, "dst", any_device=True)
         src = as_buffer(self._device, src, "src", any_device=True)
-        _check_alike("copy", "src", _check_writable("copy", "dst", dst), src)
+        check_alike("copy", "src", check_writable("copy", "dst", dst), src)
         return self._submit(self._copy_between(dst, src, "copy"), after)
 
     @exclusive
     def fill(self, buffer: Array, value: object, *, after: After = _NONE) -> Operation[None]:
         """Sets every element to a value, which must fit the dtype."""
         self._check()
-        buffer = _check_writable("fill", "buffer", as_buffer(self._device, buffer, "buffer"))
-        try:
-            pattern = convert_scalar(value, buffer.dtype)
-        except ValueError as error:
-            message = f"fill(): the buffer holds {buffer.dtype}, but {error}"
-            raise ArgumentError(message, parameter="value") from None
+        buffer = check_writable("fill", "buffer", as_buffer(self._device, buffer, "buffer"))
+        pattern = fill_pattern(buffer, value)
         if buffer._span.allocation.host_only:
             values = np.broadcast_to(np.frombuffer(pattern, buffer.dtype), buffer.size)
             return self._submit(make_upload(self._runtime, buffer, values, {}), after)

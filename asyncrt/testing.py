@@ -231,9 +231,12 @@ def inject_fault(kernel: Kernel, error_type: type[KernelError]) -> Iterator[None
         message = f"error_type must be asyncrt.KernelError or a subclass, not {error_type!r}"
         raise ArgumentError(message, parameter="error_type")
     # With no plan, a launch takes the slow path, which is the one that looks for an injection.
-    before = kernel._injected, kernel._plan
-    kernel._injected, kernel._plan = error_type, None
+    function, scheduler = kernel._function, kernel._device._runtime.scheduler
+    before = function.injected, kernel._plan
+    function.injected, kernel._plan = error_type, None
+    scheduler.injections += 1
     try:
         yield
     finally:
-        kernel._injected, kernel._plan = before
+        function.injected, kernel._plan = before
+        scheduler.injections -= 1

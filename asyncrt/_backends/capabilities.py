@@ -15,3 +15,4 @@ class Capabilities(NamedTuple):
     traces_faults: bool = False  # a fault's record has its `trace`
     dumps_core: bool = False  # its driver can, and its faults.py is a `LoggedFaultsModule`
     max_threads_per_axis: int | None = None  # of a whole grid
+    tensor_maps_since: int | None = None  # the number in the first architecture that has them

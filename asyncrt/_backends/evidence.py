@@ -25,6 +25,7 @@ class Fault(NamedTuple):
     thread: Triple | None = None
     dump_failure: str | None = None
     trace: tuple[int, ...] = ()
+    step: int = 0  # of a graph, counted from 1
 
 
 def read_fault(ffi: Any, record: Any) -> Fault:
@@ -38,6 +39,7 @@ def read_fault(ffi: Any, record: Any) -> Fault:
         tuple(record.thread) if record.has_thread else None,
         f"{step}: {os.strerror(record.dump_errno)}" if step else None,
         tuple(filter(None, record.trace)),
+        record.step,
     )
 
 
@@ -61,6 +63,7 @@ class Sighting(NamedTuple):
     shape: tuple[int, ...] | None = None  # the grid, then the block
     order: int | None = None  # greater for a launch that the driver was given later
     trace: tuple[int, ...] = ()  # of a `Fault`, for which `frames` have yet to be looked up
+    step: int = 0  # likewise
 
 
 class LoadedKernel(NamedTuple):

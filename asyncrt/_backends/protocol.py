@@ -80,6 +80,8 @@ class Function(NamedTuple):
     occupancy: Occupancy | None = None  # if the device takes cooperative launches
     registers: int | None = None  # of each thread
     local_bytes: int | None = None  # likewise
+    max_cluster_blocks: int = 1
+    required_cluster: tuple[int, ...] | None = None  # by `__cluster_dims__`
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
         """How many blocks a cooperative launch may have: 0 if the device refuses it."""
@@ -185,6 +187,13 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """Called last, with every lane idle, every module unloaded and all memory released."""
+
+
+class ReplayingDriver(Driver, Protocol):
+    """One whose C back end has a `replay`."""
+
+    def forget_graphs(self, indices: Iterable[int]) -> None:
+        """Frees what it has built for them."""
 
 
 class Segment(NamedTuple):

@@ -1,16 +1,23 @@
-"""Commands as the dispatcher reads them: `struct asyncrt_command` in bindings/core/layout.h."""
+"""Commands as the dispatcher reads them: `struct asyncrt_command` in bindings/core/commands.h."""
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 
 from .._binding import native
 
-_, _lib = native("core")
+_ffi, _lib = native("core")
 _OPERANDS = struct.Struct("=IIQQQQ8x")
-_LAUNCH = struct.Struct("=II3I3IIIII")
+_LAUNCH = struct.Struct("=II3III3HHHHB3B4x")
+_TENSOR_MAP = struct.Struct("=Q5Q5IIIII")
+_STEP_OFFSET = _ffi.offsetof("struct asyncrt_command", "launch", "step")
 
 ARGUMENTS_OFFSET = _LAUNCH.size
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 16)
 
 
 def launch(
@@ -18,18 +25,36 @@ def launch(
     grid: tuple[int, ...],
     block: tuple[int, ...],
     shared_bytes: int,
+    cluster: tuple[int, ...] | None,
     cooperative: bool,
     arguments: bytes,
+    tensor_maps: Sequence[int] = (),
 ) -> bytes:
-    padded = arguments + bytes(-len(arguments) % 16)
-    size = _LAUNCH.size + len(padded)
-    settings = shared_bytes, cooperative, function, len(arguments)
-    return _LAUNCH.pack(_lib.ASYNCRT_LAUNCH, size, *grid, *block, *settings) + padded
+    """`tensor_maps` has the offsets of those among the arguments, in order."""
+    rest = _padded(arguments) + _padded(struct.pack(f"={len(tensor_maps)}H", *tensor_maps))
+    head = _lib.ASYNCRT_LAUNCH, _LAUNCH.size + len(rest), *grid, shared_bytes, function, *block
+    counts = len(arguments), 0, len(tensor_maps)
+    return _LAUNCH.pack(*head, *counts, cooperative, *(cluster or (0, 0, 0))) + rest
+
+
+def as_step(launch: bytes, index: int) -> bytes:
+    number = (index + 1).to_bytes(2, "little")
+    return launch and launch[:_STEP_OFFSET] + number + launch[_STEP_OFFSET + 2 :]
 
 
 def shape_of(launch: bytes) -> tuple[int, ...]:
     """The grid, then the block."""
-    return _LAUNCH.unpack_from(launch)[2:8]
+    fields = _LAUNCH.unpack_from(launch)
+    return fields[2:5] + fields[7:10]
+
+
+def tensor_map(
+    address: int, shape: Sequence[int], box: Sequence[int], itemsize: int, type: int, swizzle: int
+) -> bytes:
+    """An argument of a launch. The innermost axis comes last."""
+    unused = [0] * (5 - len(shape))
+    axes = *shape[::-1], *unused, *box[::-1], *unused
+    return _TENSOR_MAP.pack(address, *axes, len(shape), itemsize, type, swizzle)
 
 
 def _command(kind: int, to: int, source: int = 0, count: int = 1, width: int = 0) -> bytes:
@@ -51,3 +76,7 @@ def stamp(to: int) -> bytes:
 
 def wait(event: int) -> bytes:
     return _command(_lib.ASYNCRT_WAIT, event)
+
+
+def replay(graph: int, script_offset: int, script_bytes: int) -> bytes:
+    return _command(_lib.ASYNCRT_REPLAY, graph, script_offset, script_bytes)

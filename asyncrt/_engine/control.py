@@ -19,7 +19,7 @@ LANES, DEPTH, SIGNALS, FUNCTIONS = (
     int(each)
     for each in (lib.ASYNCRT_LANES, lib.ASYNCRT_DEPTH, lib.ASYNCRT_SIGNALS, lib.ASYNCRT_FUNCTIONS)
 )
-_HEADER = struct.Struct("=IHHQ6I")
+_HEADER = struct.Struct("=IHHQ3I3H2xI")
 _SLOT = lib.ASYNCRT_SLOT_BYTES
 MESSAGE_RING_BYTES: int = lib.ASYNCRT_SLOTS * _SLOT
 
@@ -28,7 +28,7 @@ class Message(NamedTuple):
     kind: int
     lane: int
     sequence: int
-    place: list[int]  # the block, then the thread
+    place: list[int]  # the block, the thread, and the step of a graph
     payload: bytes
 
 
@@ -70,6 +70,7 @@ class Control:
         self.signal_bell, self.exception_bell = Doorbell(), Doorbell()
         self._area = ffi.cast("struct asyncrt_control *", self.mapping.extent.address)
         self.channel = ffi.addressof(self._area.channel)
+        self.scripts = address_of(self._area.orders.scripts)
         self._lanes: dict[int, Any] = {}
         self._inbox = ffi.new_allocator(should_clear_after_alloc=False)(
             "unsigned char[]", MESSAGE_RING_BYTES

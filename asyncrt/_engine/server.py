@@ -8,12 +8,12 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from .._backends import capabilities_of, driver_module
 from .._backends.evidence import Fault
-from .._backends.protocol import DeviceInfo, Function, Settings, SharingDriver
+from .._backends.protocol import DeviceInfo, Function, ReplayingDriver, Settings, SharingDriver
 from .._binding import native
 from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
 from .._functions.leases import Leases
@@ -266,6 +266,11 @@ class Server:
             self.driver.unload(self._modules.pop(key))
 
     @_request
+    def forget_graphs(self, indices: Sequence[int]) -> None:
+        if self._backend.replay:
+            cast(ReplayingDriver, self.driver).forget_graphs(indices)
+
+    @_request
     def paint(self, patches: list[tuple[int, bytes, int]]) -> None:
         """Writes each pattern, repeated so many times, at its address."""
         for address, pattern, count in patches:
@@ -279,6 +284,7 @@ class Server:
         """Lanes go before the code and the memory that they use. The `kept` allocations stay."""
         self.stop()
         self._placed.clear()
+        _attempt(self.forget_graphs, range(_lib.ASYNCRT_GRAPHS))
         for key in list(self._modules):
             _attempt(self.unload, key)
         for address, size in self._allocated.copy().items() - kept:

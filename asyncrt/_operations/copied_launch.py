@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import struct
-
-from .._engine import commands
 from .._errors import OperationCancelledError
 from .._scheduler.failures import ends_an_engine
 from .host import HostWork
@@ -48,13 +45,9 @@ class CopiedLaunch(HostWork, KernelWork):
             raise error or runtime.scheduler.ending_error()
 
     def _make_piece(self, copies: HostCopies) -> KernelWork:
-        piece, command = KernelWork(), bytearray(self.commands)
-        for offset, first in self.copied if command else ():
-            address = copies.of(first).address
-            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, address)
-        piece.function, piece.commands, piece.timeout = self.function, bytes(command), self.timeout
+        piece = self.over_copies(copies.of)
+        piece.function, piece.timeout, piece.signals = self.function, self.timeout, self.signals
         piece.code, piece.instruction = self.code, self.instruction
-        piece.signals, piece.relocations = self.signals, self.relocations
         piece.declare(tuple(map(copies.of, self.reads)), tuple(map(copies.of, self.writes)))
         piece.internal, piece.idempotent = True, self.idempotent
         piece.prepare()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
 from typing import Any, TypeVar
 
+from .._backends.evidence import Sighting
 from .._compiler.sources import SourceLine
 from .._engine import commands
 from .._errors import KernelError, MemoryFaultError
@@ -34,6 +36,7 @@ class Execution(StagedWork):
     runtime: Runtime
     may_run_again = False
     cancelled = forced = False
+    is_only_kernels = False  # no copy is among its work
     suspicion: Suspicion | None = None
     warm_up_seconds = 0.0  # that it may need on a new engine, beyond what it took on the last
     guarded: Sequence[Allocation] = ()
@@ -49,9 +52,7 @@ class Execution(StagedWork):
 
     @property
     def launched_at(self) -> str:
-        lines = self.code.co_lines()
-        line = next((n for start, end, n in lines if start <= self.instruction < end), None)
-        return f"{self.code.co_filename}:{line}"
+        return place_of(self.code, self.instruction)
 
     def describe(self) -> str:
         assert self.lane
@@ -60,6 +61,18 @@ class Execution(StagedWork):
     def running_since(self) -> int:
         """On the clock of `time.monotonic_ns`."""
         raise NotImplementedError
+
+    def handler(self, name: str, step: int) -> Callable[..., Any]:
+        """For a hostcall whose message has this step."""
+        raise NotImplementedError
+
+    def culprits(self, sighting: Sighting) -> dict[str, Any]:
+        """For `error`: the parts of it that agree with what was seen, if it has parts."""
+        return {}
+
+    def writers(self, allocation: Allocation) -> dict[str, Any]:
+        """Likewise, those that write there."""
+        return {}
 
     def obstacle_to_starting_over(self) -> str | None:
         if self.cancelled:
@@ -78,17 +91,19 @@ class Execution(StagedWork):
         deed: str,
         *details: str,
         at: Sequence[SourceLine] = (),
+        title: str | None = None,
         **fields: Any,
     ) -> _Error:
         """An error that reads like a report. It happened `at` a line, called from the others."""
         assert self.lane
-        lines = [f"{self.noun} {self.title} {deed}"]
+        title = title or self.title
+        lines = [f"{self.noun} {title} {deed}"]
         if at:
             file, line, function, text = at[0]
             fields |= {"file": file, "line": line, "function": function}
-            lines = [f"{lines[0]} {_describe(at[0], self.title)}"]
+            lines = [f"{lines[0]} {_describe(at[0], title)}"]
             lines += [f"    {text}"] if text else []
-            lines += [f"called {_describe(each, self.title)}" for each in at[1:]]
+            lines += [f"called {_describe(each, title)}" for each in at[1:]]
         lines.append(
             f"launched at {self.launched_at}, on queue {self.lane.name!r} of {self.runtime.name}"
         )
@@ -141,6 +156,7 @@ class Execution(StagedWork):
                         address=allocation.address + offset,
                         buffer=allocation.label,
                         offset=offset,
+                        **self.writers(allocation),
                     )
                 )
         return list(errors)
@@ -151,6 +167,11 @@ class Execution(StagedWork):
         if self.guarded:  # or it grows a dict
             self.guarded = ()
         super().ended()
+
+
+def place_of(code: CodeType, instruction: int) -> str:
+    line = next((n for start, end, n in code.co_lines() if start <= instruction < end), None)
+    return f"{code.co_filename}:{line}"
 
 
 def _describe(line: SourceLine, kernel: str) -> str:

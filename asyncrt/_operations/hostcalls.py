@@ -10,8 +10,8 @@ from typing import Any
 from .._engine.control import Control, Message, lib
 from .._loop.handlers import ends_the_task, run_handler, shed_frames
 from .._messages import payloads
-from .._resources.programs import Program
-from .._scheduler.work import Work
+from .._resources.runtime import Runtime
+from .execution import Execution
 
 # Handlers that start in one turn of the loop. Thousands of tasks at once would set off Python's
 # full collections, at 20 to 50 ms each.
@@ -32,8 +32,8 @@ def turn_away(control: Control, message: Message) -> None:
 
 
 class Hostcalls:
-    def __init__(self, program: Program) -> None:
-        self._program, self._runtime = program, program.runtime
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         # Of the first that failed: its name, its exception and its thread's place.
         self.failure: tuple[str, BaseException, Sequence[int]] | None = None
         self.failed = 0
@@ -48,7 +48,7 @@ class Hostcalls:
     def are_running(self) -> bool:
         return bool(self._handlers or self._waiting)
 
-    def add(self, launch: Work, message: Message) -> None:
+    def add(self, launch: Execution, message: Message) -> None:
         self._waiting.append((message.payload, *message.place))
         self._start_some(launch)
 
@@ -57,7 +57,7 @@ class Hostcalls:
         for cancel in list(self._handlers.values()):
             cancel()
 
-    def _start_some(self, launch: Work) -> None:
+    def _start_some(self, launch: Execution) -> None:
         while self._waiting and self._starting < _PER_TURN:
             payload, *place = self._waiting.popleft()
             cancelled, self._cancelled = self._cancelled, max(self._cancelled - 1, 0)
@@ -70,7 +70,7 @@ class Hostcalls:
             if cancelled:
                 self._handlers[call.mailbox]()
 
-    def _start(self, launch: Work, call: payloads.Hostcall, place: Sequence[int]) -> None:
+    def _start(self, launch: Execution, call: payloads.Hostcall, place: Sequence[int]) -> None:
         runtime = self._runtime
 
         async def handle() -> None:
@@ -80,7 +80,7 @@ class Hostcalls:
                 self._start_some(launch)
                 if runtime.closed or launch.done or self.outdated:
                     return
-                handler = self._program.handler(call.name)
+                handler = launch.handler(call.name, place[-1])
                 value = call.encode(await run_handler(runtime.loop, handler, call.arguments, self))
             except BaseException as error:
                 if ends_the_task(runtime.loop, error):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
+from .._backends.evidence import Sighting
 from .._engine import commands
 from .._engine.control import Message
 from .._errors import (
@@ -26,11 +27,21 @@ from .execution import Execution
 from .transcript import Transcript
 
 
+class KernelLaunch(Protocol):
+    """A launch, or a step of a graph."""
+
+    @property
+    def function(self) -> Function: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
 class KernelWork(Execution):
     """An ordinary one is filled in by bindings/scheduler/plan.c, and sets none of these fields."""
 
     name = "launch"
     noun = "kernel"
+    is_only_kernels = True
     function: Function
 
     transcript: Transcript | None = None
@@ -51,7 +62,9 @@ class KernelWork(Execution):
                 self.relocations = [*self.relocations, pointer]
             elif pointer and pointer[1].allocation.host_only:
                 self.copied = [*self.copied, pointer]
-            if span and (parameter.const or any(named.covers(span) for named in reads)):
+            # A tensor map's type does not say whether the kernel stores through it.
+            is_const = parameter.const or (span and span.allocation.readonly and parameter.size > 8)
+            if span and (is_const or any(named.covers(span) for named in reads)):
                 self.declare(reads=(span,))
             elif span and span.allocation.readonly:
                 name = f" {parameter.name!r}" if parameter.name else ""
@@ -89,15 +102,30 @@ class KernelWork(Execution):
     def running_since(self) -> int:
         return self.runtime.control.held_until(self.lane.index if self.lane else 0, self.sequence)
 
+    @property
+    def launches(self) -> Sequence[KernelLaunch]:
+        return [self]
+
+    def function_seen(self, sighting: Sighting) -> Function | None:
+        return self.function
+
+    def present_commands(self) -> bytes:
+        """With the addresses that the present engine has."""
+        return relocate(self.commands, self.relocations)
+
+    def over_copies(self, copy_of: Callable[[Span], Span]) -> KernelWork:
+        """New work that does the same to copies of its `host_only` arrays. It has no spans yet."""
+        piece, copied = KernelWork(), [(offset, copy_of(span)) for offset, span in self.copied]
+        piece.commands, piece.relocations = relocate(self.commands, copied), self.relocations
+        return piece
+
     def build(self) -> bytes | None:
         if self.cancelled:  # on an engine that has since ended
             self.scratch, self.checking_bytes = None, 0
             return b""
         if (waits := self.approach()) is None:
             return None
-        command = bytearray(self.commands)
-        for offset, span in self.relocations if command else ():
-            struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
+        command = self.present_commands()
         if self.guarded and self.lane and not self.lane.is_timed:
             if not self.stage(self.runtime, self.guard_bytes):
                 return None
@@ -109,8 +137,11 @@ class KernelWork(Execution):
 
     def hear(self, message: Message) -> None:
         if self.transcript is None:
-            self.transcript, self.plain = Transcript(self.function.module), False
+            self.transcript, self.plain = Transcript(self.runtime), False
         self.transcript.hear(self, message)
+
+    def handler(self, name: str, step: int) -> Callable[..., Any]:
+        return self.function.module.handler(name)
 
     def flush(self) -> None:
         if self.transcript:
@@ -138,7 +169,7 @@ class KernelWork(Execution):
         return commands.shape_of(self.commands) if self.commands else ()
 
     def obstacle_to_starting_over(self) -> str | None:
-        if not self.cancelled and self.function.module.changing_spans():
+        if not self.cancelled and any(x.function.module.changing_spans() for x in self.launches):
             return "a recovery loses its module's __device__ variables"
         return super().obstacle_to_starting_over()
 
@@ -178,21 +209,24 @@ class KernelWork(Execution):
             expression, file, line, place = transcript.assertion
             count = max(status.asserted, 1)
             deed = f"failed assert({expression}) at {file}:{line}"
-            fields = _where(place, expression=expression, file=file, line=line, count=count)
+            fields = self._where(place, expression=expression, file=file, line=line, count=count)
             errors.append(self.error(KernelAssertionError, deed, *_crowd(count), **fields))
         if transcript.raised:
             code, message, place = transcript.raised
             count = max(status.raised, 1)
-            fields = _where(place, code=code, message=message, count=count)
+            fields = self._where(place, code=code, message=message, count=count)
             deed = f"raised {code}: {message}"
             errors.append(self.error(KernelRaisedError, deed, *_crowd(count), **fields))
         if hostcalls and hostcalls.failure:
             name, cause, place = hostcalls.failure
             deed = f"made the hostcall {name!r}, which raised {text_of(cause)}"
             crowd = _crowd(hostcalls.failed)
-            errors.append(self.error(HostcallError, deed, *crowd, **_where(place)))
+            errors.append(self.error(HostcallError, deed, *crowd, **self._where(place)))
             errors[-1].__cause__ = cause
         return errors
+
+    def _where(self, place: Sequence[int], **fields: Any) -> dict[str, Any]:
+        return {"block": tuple(place[:3]), "thread": tuple(place[3:6]), **fields}
 
     def ended(self) -> None:
         if self.transcript:
@@ -204,8 +238,19 @@ class KernelWork(Execution):
         super().ended()
 
 
-def _where(place: Sequence[int], **fields: Any) -> dict[str, Any]:
-    return {"block": tuple(place[:3]), "thread": tuple(place[3:]), **fields}
+def relocate(launch: bytes, pointers: Sequence[tuple[int, Span]]) -> bytes:
+    command = bytearray(launch)
+    for offset, span in pointers if command else ():
+        struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
+    return bytes(command)
+
+
+def agrees(launch: KernelLaunch, sighting: Sighting) -> bool:
+    return (
+        sighting.module in (None, launch.function.module.instance.handle)
+        and sighting.kernel in (None, launch.function.info.symbol)
+        and sighting.shape in (None, launch.shape)
+    )
 
 
 def _crowd(count: int) -> list[str]:

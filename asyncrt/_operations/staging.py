@@ -38,7 +38,7 @@ class StagedWork(Work):
     def approach(self) -> bytes | None:
         """For `build`, and likewise: the commands that must precede a use of its spans."""
         found = [span.allocation.approach(self, span) for span in self.spans]
-        return None if None in found else b"".join(filter(None, found))
+        return None if None in found else b"".join(dict.fromkeys(filter(None, found)))
 
     def ended(self) -> None:
         if self.scratch:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from .._engine.control import Message, lib
 from .._loop import output
 from .._messages import payloads
-from .._resources.programs import Program
-from .._scheduler.work import Work
+from .._resources.runtime import Runtime
+from .execution import Execution
 from .hostcalls import Hostcalls
 
 MAX_OUTPUT_BYTES = 16 << 20  # of one launch
@@ -23,17 +23,17 @@ class Transcript:
     stranded = garbled = False
     _decoder: codecs.IncrementalDecoder | None = None
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._echo = program, program.runtime.options.echo
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._echo = runtime, runtime.options.echo
         self._output = bytearray()
         self._lost = self._echoed = 0
 
-    def hear(self, launch: Work, message: Message) -> None:
+    def hear(self, launch: Execution, message: Message) -> None:
         try:
             if message.kind == lib.ASYNCRT_MESSAGE_PRINT:
                 self._add(*payloads.decode_print(message.payload))
             elif message.kind == lib.ASYNCRT_MESSAGE_HOSTCALL:
-                self.hostcalls = self.hostcalls or Hostcalls(self._program)
+                self.hostcalls = self.hostcalls or Hostcalls(self._runtime)
                 self.hostcalls.add(launch, message)
             elif message.kind == lib.ASYNCRT_MESSAGE_ASSERT:
                 self.assertion = *payloads.decode_assert(message.payload), message.place

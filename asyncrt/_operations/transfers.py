@@ -29,6 +29,23 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+def fill_by_unit(to: Span, pattern: bytes) -> bytes | None:
+    """`None` unless the pattern repeats a unit that a device can fill with."""
+    for unit in (pattern[:width] for width in (1, 2, 4) if to.address % width == 0):
+        if len(unit) != 3 and unit * (len(pattern) // len(unit)) == pattern:
+            return commands.fill(to.address, unit, to.size // len(unit))
+    return None
+
+
+def doubling(to: Span, tile: int) -> bytes:
+    """Repeats the span's first bytes over the rest of it."""
+    built = b""
+    while tile < to.size:
+        built += commands.copy(to.address + tile, to.address, min(tile, to.size - tile))
+        tile *= 2
+    return built
+
+
 class Commands(Work):
     """Commands that are already built, and what they need kept alive."""
 
@@ -85,19 +102,14 @@ class Fill(Transfer):
 
     def _move(self) -> bytes | None:
         (to,), pattern = self.writes, self._pattern
-        for unit in (pattern[:width] for width in (1, 2, 4) if to.address % width == 0):
-            if len(unit) != 3 and unit * (len(pattern) // len(unit)) == pattern:
-                return commands.fill(to.address, unit, to.size // len(unit))
+        if (built := fill_by_unit(to, pattern)) is not None:
+            return built
         # Devices fill with 4 bytes at most. So send one tile, then double what is there.
         tile = min(to.size, max(_TILE // len(pattern), 1) * len(pattern))
         if not (scratch := self.stage(self._runtime, tile)):
             return None
         scratch.view()[:] = pattern * (tile // len(pattern))
-        built = commands.copy(to.address, scratch.address, tile)
-        while tile < to.size:
-            built += commands.copy(to.address + tile, to.address, min(tile, to.size - tile))
-            tile *= 2
-        return built
+        return commands.copy(to.address, scratch.address, tile) + doubling(to, tile)
 
 
 class Upload(Transfer):

@@ -105,8 +105,8 @@ class Allocation(native.Allocation):
     def note_spoiled(self, work: Work, span: Span) -> None:
         """The work has failed, and should have written the span."""
 
-    def loans(self) -> list[Loan]:
-        return list(self._loans or ())
+    def loans(self, with_reservations: bool = False) -> list[Loan]:
+        return [x for x in self._loans or () if with_reservations or type(x) is not Reservation]
 
     def note_mirrored(self) -> None:
         """Its `mirror` has been filled."""
@@ -133,6 +133,10 @@ class Loan:
         if allocation._loans is None:
             allocation._loans = weakref.WeakSet()
         allocation._loans.add(self)
+
+
+class Reservation(Loan):
+    """One for later operations. It only stops `free()`, so the memory goes with its device."""
 
 
 class Span(NamedTuple):

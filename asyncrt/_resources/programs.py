@@ -10,6 +10,7 @@ from .._backends.evidence import LoadedKernel
 from .._compiler.image import Image, KernelInfo
 from .._compiler.sources import Sources
 from .._engine.server import Instance, Loading
+from .._errors import KernelError
 from .._loop import Event
 from .._scheduler.native import Contents
 from .allocation import Allocation, Span
@@ -42,6 +43,9 @@ class Program:
     def lost(self) -> bool:
         return self.state.allocation.contents.spoils is not None
 
+    def has_handler(self, name: str) -> bool:
+        return name in self._hostcalls
+
     def handler(self, name: str) -> Callable[..., Any]:
         if name not in self._hostcalls:
             raise KeyError(f"compile() was given no hostcall {name!r}, only {[*self._hostcalls]}")
@@ -73,6 +77,8 @@ class Variable(Allocation):
 
 
 class Function:
+    injected: type[KernelError] | None = None  # by `inject_fault`
+
     def __init__(self, module: Program, info: KernelInfo, limits: protocol.Function) -> None:
         self.module, self.info, self.limits = module, info, limits
         self.name, self.parameters = info.name, info.parameters

@@ -17,6 +17,7 @@ from .._scheduler.work import Work
 from .borrowed import ForeignMemory
 from .placements import Placement
 from .pool import Pool
+from .scripts import Scripts
 from .segments import Segments
 from .signals import Signals
 from .supervisor import Supervisor
@@ -41,6 +42,7 @@ class Runtime:
         self.pools = list(dict.fromkeys([self.device_pool, self.host_pool]))
         self.foreign_memory = self.scheduler.foreign_memory = ForeignMemory()
         self.segments = Segments(self.supervisor)
+        self.scripts = Scripts(self.supervisor, control)
         self.workers = Workers(self.supervisor)
         # By key, and so each after those that it needs.
         self.placements = weakref.WeakValueDictionary[int, Placement]()

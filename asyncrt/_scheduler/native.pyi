@@ -62,6 +62,7 @@ class Work(Generic[_Span]):
         reads: tuple[_Span, ...] = (),
         writes: tuple[_Span, ...] = (),
         after: tuple[Work[_Span], ...] = (),
+        kept: tuple[object, ...] = (),
     ) -> None: ...
     def describe(self) -> str: ...  # for subclasses to supply
     # For all that it is a user of, the user just before it.
@@ -126,6 +127,7 @@ class Scheduler(Generic[_Work, _Lane]):
     completed: int
     failed: int
     max_pending: int
+    injections: int  # of faults. While there are any, no replay is plain
     released_work: bool  # the end of some work has released other work
     advancing: bool  # Python is following up on the agenda, or making a change that adds to it
     has_agenda: bool

@@ -1,4 +1,4 @@
-"""Gives unused modules and memory back, at a moment when that holds no kernel up."""
+"""Gives unused graphs, modules and memory back, at a moment when that holds no kernel up."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Housekeeper:
         self._runtime, self._modules = runtime, modules
         self._wanted = self._active = self._at_once = False
         self._stop_resting: Callable[[], object] | None = None
-        modules.on_unused = runtime.segments.on_idle = self.soon
+        modules.on_unused = runtime.scripts.on_unused = runtime.segments.on_idle = self.soon
         for pool in runtime.pools:
             pool.on_surplus = self.soon
 

@@ -20,8 +20,10 @@ from .._engine.dumps import Dump
 from .._engine.hosting import ChildEngine, EngineDiedError
 from .._errors import AsyncRTError
 from .._operations.execution import Execution
-from .._operations.launch import KernelWork
+from .._operations.launch import KernelWork, agrees
+from .._operations.replay import Replay
 from .._operations.run import Run
+from .._resources.programs import Function
 from .._resources.runtime import Runtime
 from .._scheduler.work import Work
 from .stacks import Stacks, read_stacks
@@ -107,7 +109,7 @@ async def _outlast_dump(
     """Returns what the log says instead, if the dump is slow and that names one launch."""
     start, is_wanted = time.monotonic(), dump.kept_at and not dump.was_requested
     limit = WANTED_DUMP_SECONDS if is_wanted else DUMP_SECONDS
-    loaded = [] if is_wanted else [work.function.loaded for work in _launches(kernels)]
+    loaded = [] if is_wanted else [each.loaded for each in _functions_of(_launches(kernels))]
 
     def read_log() -> Sighting | None:
         return locating_module(runtime.options.backend).read_log(engine.last_words, loaded)
@@ -125,7 +127,8 @@ async def _outlast_dump(
 
 
 def _sighting_of(record: Fault, code: int | None) -> Sighting:
-    return Sighting((), code, record.block, record.thread, record.lane, trace=record.trace)
+    place = record.block, record.thread, record.lane
+    return Sighting((), code, *place, trace=record.trace, step=record.step)
 
 
 async def examine(
@@ -189,11 +192,11 @@ def _read(
         sightings.append(Sighting((), evidence.fault.code))
     for sighting in sightings:
         if launches := _launches_of(sighting, sightings, kernels):
-            finding, first = Finding(sighting, launches), launches[0]
-            sources = first.function.module.sources if isinstance(first, KernelWork) else Sources()
+            finding, function = Finding(sighting, launches), _function_seen(launches[0], sighting)
+            sources = function.module.sources if function else Sources()
             with evidence.noting_problems():
-                if sighting.trace:
-                    image, info = first.function.module.image, first.function.info
+                if sighting.trace and function:
+                    image, info = function.module.image, function.info
                     frames = reader.read_trace(image.binary, info.symbol, sighting.trace)
                     finding = Finding(sighting._replace(frames=frames), launches)
                 if asserts and evidence.fault and sighting.code == evidence.fault.code:
@@ -228,9 +231,7 @@ def _launches_of(
         work
         for work in own
         if work.lane and sighting.lane in (None, work.lane.index)
-        if sighting.module in (None, work.function.module.instance.handle)
-        if sighting.kernel in (None, work.function.info.symbol)
-        if sighting.shape in (None, work.shape)
+        if any(agrees(each, sighting) for each in work.launches)
     ]
     alike = sorted(
         each.order
@@ -239,10 +240,20 @@ def _launches_of(
         if (each.module, each.kernel, each.shape)
         == (sighting.module, sighting.kernel, sighting.shape)
     )
-    if sighting.order is not None and len(alike) == len(launches):  # so all of them were seen
-        return [launches[alike.index(sighting.order)]]
+    # A graph's kernels are not numbered in the order in which they were handed over.
+    is_in_order = sighting.order is not None and not any(isinstance(x, Replay) for x in launches)
+    if is_in_order and len(alike) == len(launches):  # so all of them were seen
+        return [launches[alike.index(sighting.order or 0)]]
     return launches + runs
 
 
 def _modules_of(launches: list[KernelWork]) -> set[int]:
-    return {each.function.module.instance.handle for each in launches}
+    return {each.module.instance.handle for each in _functions_of(launches)}
+
+
+def _functions_of(launches: list[KernelWork]) -> list[Function]:
+    return [*dict.fromkeys(each.function for work in launches for each in work.launches)]
+
+
+def _function_seen(work: Execution, sighting: Sighting) -> Function | None:
+    return work.function_seen(sighting) if isinstance(work, KernelWork) else None

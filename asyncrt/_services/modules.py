@@ -95,9 +95,10 @@ class Modules:
 
     @property
     def has_unused(self) -> bool:
-        return bool(self._unused)
+        return bool(self._unused) or self._runtime.scripts.has_unused
 
     async def unload_unused(self) -> None:
+        await self._runtime.scripts.forget_unused()  # first, since graphs refer to modules
         while self._unused:
             key, indices = self._unused.popleft()
             await self._runtime.supervisor.tell("unload", key)

@@ -125,7 +125,8 @@ class Recovery:
     def _runs_only_kernels(self) -> bool:
         """Copies have hardware of their own, which is not known to stop with the kernels."""
         self._scheduler.poll()
-        return all(isinstance(each, KernelWork) for each in interrupted(self._runtime, []))
+        works = interrupted(self._runtime, [])
+        return all(isinstance(x, KernelWork) and x.is_only_kernels for x in works)
 
     def _note_losses(self, cause: BaseException) -> None:
         runtime = self._runtime

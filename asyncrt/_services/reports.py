@@ -7,7 +7,7 @@ import signal
 from typing import Any
 
 from .._backends import faults_module
-from .._backends.evidence import Fault
+from .._backends.evidence import Fault, Sighting
 from .._compiler.names import function_name
 from .._errors import (
     HardwareFaultError,
@@ -32,7 +32,7 @@ class Reporter:
             f"ran past its timeout of {work.timeout} s",
             self._runtime.supervisor.prospect,
         )
-        error = work.error(KernelTimeoutError, deed, prospect, **_place(finding))
+        error = work.error(KernelTimeoutError, deed, prospect, **self._place(work, finding))
         if not finding and work in self._evidence.returned:
             error.add_note("the function had returned, but its work on the device had not ended")
             return error
@@ -51,7 +51,8 @@ class Reporter:
             if len(set(names)) == 1:
                 which = f"{len(names)} launches of {which}"
             details.insert(0, f"the hardware does not say which of these it was: {which}")
-        error = work.error(kind, deed, *details, suspects=names, **fields | _place(finding))
+        fields |= self._place(work, finding)
+        error = work.error(kind, deed, *details, suspects=names, **fields)
         if isinstance(work, Run):
             error.__cause__ = work.exception_so_far
         return self._with_note(error, finding)
@@ -61,12 +62,22 @@ class Reporter:
         number = self._evidence.signal
         kind, deed = faults_module("cpu").explain_fault(Fault(number))
         details = f"on the host: {signal.strsignal(number)}", self._runtime.supervisor.prospect
-        return work.error(kind, deed, *details, code=number, **_place(finding))
+        return work.error(kind, deed, *details, code=number, **self._place(work, finding))
 
     def fault_of_nobody(self) -> BaseException:
         kind, deed, details, fields = self._explain(None)
         message = f"a kernel {deed}, but none of this device's own was running"
         return kind("\n  ".join([message, *details]), suspects=[], **fields)
+
+    def _place(self, work: Execution, finding: Finding | None) -> dict[str, Any]:
+        """For `Execution.error`."""
+        if finding is None:
+            fault = self._evidence.fault
+            is_its_own = fault and work.lane and fault.lane == work.lane.index
+            return work.culprits(Sighting((), step=fault.step)) if fault and is_its_own else {}
+        seen = finding.sighting
+        place = {"block": seen.block, "thread": seen.thread, "at": finding.lines}
+        return place | work.culprits(seen)
 
     def _with_note(self, error: BaseException, finding: Finding | None) -> BaseException:
         if not (finding and finding.lines) and self._runtime.supervisor.should_locate:
@@ -114,10 +125,3 @@ class Reporter:
             return [f"core dump: {path}"]
         step = fault.dump_failure or "creating the file: the driver wrote none"
         return [f"the core dump {path} failed at {step}"]
-
-
-def _place(finding: Finding | None) -> dict[str, Any]:
-    """For `Execution.error`."""
-    if finding is None:
-        return {}
-    return {"block": finding.sighting.block, "thread": finding.sighting.thread, "at": finding.lines}

@@ -6,14 +6,14 @@
 #include <stdint.h>
 
 #include "asyncrt/channel.h"
+#include "commands.h"
 
-struct asyncrt_launch {
-    uint32_t grid[3];
-    uint32_t block[3];
-    uint32_t shared_bytes;
-    uint32_t cooperative;
-    uint32_t function; /* an index, which stays valid when a new engine loads the module again */
-    uint32_t argument_bytes;
+/* The launches, copies and fills of one replay. It lasts until the replay has ended. */
+struct asyncrt_script {
+    uint32_t graph; /* an index. Its next script is probably the same, or nearly */
+    const char *commands;
+    uint64_t bytes;
+    const uint64_t *functions; /* their handles, by index */
 };
 
 enum { ASYNCRT_TRACE_DEPTH = 16 };
@@ -23,6 +23,7 @@ struct asyncrt_fault {
     int32_t code;   /* the back end's own; its faults.py turns this record into an error */
     int32_t detail; /* likewise */
     int32_t lane;   /* the culprit's, or -1 if the hardware does not say */
+    uint16_t step;  /* of the culprit's launch, or 0 */
     uint8_t has_address;
     uint8_t has_thread; /* covers block too */
     uint64_t address;
@@ -62,7 +63,7 @@ struct asyncrt_backend {
     /* The driver has been told to make `launch` wait for its kernel after all. */
     bool launch_blocks;
     /* Commands (`complete` included) that may be unfinished on a lane before the dispatcher
-     * holds the next operation back. One operation has at most 300. */
+     * holds the next operation back. One operation has at most 300, but for a replay. */
     uint32_t lane_capacity;
     /* If not 0, lanes take turns at this many compute queues: see stream_slots.h. */
     uint32_t stream_slots;
@@ -91,6 +92,8 @@ struct asyncrt_backend {
     int (*stamp)(void *self, uint32_t lane, uint64_t to);
     /* Holds the lane until another library's event has happened. May be NULL. */
     int (*wait)(void *self, uint32_t lane, uint64_t event);
+    /* Runs a script in one go. If it is NULL, the dispatcher gives the commands one by one. */
+    int (*replay)(void *self, uint32_t lane, const struct asyncrt_script *script);
     /* Sets channel->counters[lane].completed, once everything that the lane's earlier commands
      * wrote is visible to the host. The counter must never pass a command that faulted. */
     int (*complete)(void *self, uint32_t lane, uint64_t sequence);

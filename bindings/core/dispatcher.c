@@ -19,6 +19,8 @@
 #define LONGEST_CHECK_INTERVAL (50 * MILLISECONDS)
 /* So that one busy lane cannot keep the others waiting. */
 #define BURST 4
+/* The commands that a replay counts as, if the back end runs it in one go. */
+#define REPLAY_WEIGHT 16
 
 struct lane {
     struct asyncrt_engine *engine;
@@ -83,8 +85,36 @@ static bool halted(struct asyncrt_engine *engine) {
     return LOAD(engine->claimed) || LOAD(engine->control->orders.halted);
 }
 
-static int run_command(struct asyncrt_engine *engine, uint32_t index,
-                       const struct asyncrt_command *command) {
+static bool runs_kernels(const struct asyncrt_command *command) {
+    return command->kind == ASYNCRT_LAUNCH || command->kind == ASYNCRT_REPLAY;
+}
+
+/* Whether handing it over may wait for its own kernels, as a replay that fills a queue does. */
+static bool may_block(const struct asyncrt_backend *backend, const struct asyncrt_command *command) {
+    return (backend->launch_blocks && runs_kernels(command)) || (command->kind == ASYNCRT_REPLAY && !backend->replay);
+}
+
+static int run_command(struct asyncrt_engine *engine, uint32_t index, const struct asyncrt_command *command);
+
+static int replay(struct asyncrt_engine *engine, uint32_t index, const struct asyncrt_operands *with) {
+    const struct asyncrt_backend *backend = engine->backend;
+    const char *at = (const char *)engine->control->orders.scripts + with->from, *end = at + with->count;
+    if (backend->replay) {
+        struct asyncrt_script script = {(uint32_t)with->to, at, with->count, engine->functions};
+        engine->lanes[index].commands += REPLAY_WEIGHT;
+        return backend->replay(backend->self, index, &script);
+    }
+    int status = 0;
+    for (; at < end && !status; at += ((const struct asyncrt_command *)at)->size) {
+        status = run_command(engine, index, (const void *)at);
+        engine->lanes[index].commands++;
+        /* From now on it may be what kills the device. */
+        if (!status && !backend->thread_per_lane) engine->offered = NULL;
+    }
+    return status;
+}
+
+static int run_command(struct asyncrt_engine *engine, uint32_t index, const struct asyncrt_command *command) {
     const struct asyncrt_backend *backend = engine->backend;
     const struct asyncrt_operands *with = &command->operands;
     switch (command->kind) {
@@ -98,6 +128,8 @@ static int run_command(struct asyncrt_engine *engine, uint32_t index,
                              (uint32_t)with->width, with->count);
     case ASYNCRT_STAMP:
         return backend->stamp(backend->self, index, with->to);
+    case ASYNCRT_REPLAY:
+        return replay(engine, index, with);
     default:
         return backend->wait(backend->self, index, with->to);
     }
@@ -138,11 +170,11 @@ static void run_packet(struct asyncrt_engine *engine, uint32_t index,
         const struct asyncrt_command *command = (const struct asyncrt_command *)at;
         const bool offering = at == first && !backend->thread_per_lane;
         if (offering) engine->offered = &reports->claims[entry];
-        if (backend->launch_blocks && command->kind == ASYNCRT_LAUNCH) note_acceptance(reports, sequence);
+        if (may_block(backend, command)) note_acceptance(reports, sequence);
         status = run_command(engine, index, command);
         if (status && LOAD(engine->claimed)) withdraw_offer(engine);
         if (offering) engine->offered = NULL;
-        if (command->kind == ASYNCRT_LAUNCH && lane->last_launch != sequence) {
+        if (runs_kernels(command) && lane->last_launch != sequence) {
             lane->last_launch = sequence;
             note_acceptance(reports, sequence);
         }
@@ -191,8 +223,7 @@ static uint32_t queues_for(struct asyncrt_engine *engine, struct lane *lane,
                            const struct asyncrt_packet *packet) {
     const struct asyncrt_backend *backend = engine->backend;
     const char *at = (const char *)(packet + 1), *end = (const char *)packet + packet->size;
-    if (at < end && ((const struct asyncrt_command *)at)->kind == ASYNCRT_LAUNCH)
-        return ASYNCRT_COMPUTE_QUEUE;
+    if (at < end && runs_kernels((const void *)at)) return ASYNCRT_COMPUTE_QUEUE;
     if (lane->classified == packet->sequence) return lane->queues; /* a held packet is asked often */
     lane->classified = packet->sequence;
     lane->queues = 0;
@@ -201,7 +232,7 @@ static uint32_t queues_for(struct asyncrt_engine *engine, struct lane *lane,
         const struct asyncrt_operands *with = &command->operands;
         if (command->kind != ASYNCRT_COPY) lane->queues |= ASYNCRT_COMPUTE_QUEUE;
         else lane->queues |= backend->queues_for_copy(backend->self, with->to, with->from, with->count);
-        at = command->kind == ASYNCRT_LAUNCH ? end : at + command->size;
+        at = runs_kernels(command) ? end : at + command->size;
     }
     return lane->queues;
 }

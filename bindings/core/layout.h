@@ -10,38 +10,15 @@
 
 enum {
     ASYNCRT_RING_BYTES = 131072,
+    ASYNCRT_SCRIPT_BYTES = 134217728,
     ASYNCRT_FUNCTIONS = 262144,
     ASYNCRT_PAGE_BYTES = 65536 /* the largest page size of the supported machines */
-};
-
-enum {
-    ASYNCRT_LAUNCH = 1,
-    ASYNCRT_COPY = 2,
-    ASYNCRT_FILL = 3,
-    ASYNCRT_STAMP = 4,
-    ASYNCRT_WAIT = 5
 };
 
 /* One operation in a ring: this header, then its commands. Every size is a multiple of 16. */
 struct asyncrt_packet {
     uint64_t size; /* header included; 0 means that the next packet is at the start of the ring */
     uint64_t sequence;
-};
-
-struct asyncrt_operands {
-    uint64_t to; /* or the event to wait for */
-    uint64_t from; /* or the pattern to fill with */
-    uint64_t count;
-    uint64_t width;
-};
-
-struct asyncrt_command {
-    uint32_t kind;
-    uint32_t size; /* with a launch's arguments, which follow */
-    union {
-        struct asyncrt_launch launch;
-        struct asyncrt_operands operands;
-    };
 };
 
 struct asyncrt_lane_orders {
@@ -59,6 +36,7 @@ struct asyncrt_orders {
     struct asyncrt_lane_orders lanes[ASYNCRT_LANES];
     unsigned char page_padding[65472];
     unsigned char rings[ASYNCRT_LANES][ASYNCRT_RING_BYTES];
+    unsigned char scripts[ASYNCRT_SCRIPT_BYTES];
 };
 
 /* A futex word, 1 while a dispatcher sleeps on it. */

@@ -43,7 +43,8 @@ struct cpu {
 };
 
 static void work_on(struct worker *worker, struct job *job) {
-    const uint32_t *grid = job->launch->grid, *size = job->launch->block;
+    const uint32_t *grid = job->launch->grid;
+    const uint16_t *size = job->launch->block;
     struct asyncrt_cpu_block *block = &worker->block;
     struct asyncrt_cpu_index shape = {size[0], size[1], size[2]};
     worker->numbered &= memcmp(&block->size, &shape, sizeof shape) == 0;
@@ -52,6 +53,7 @@ static void work_on(struct worker *worker, struct job *job) {
     block->size = shape;
     block->grid = (struct asyncrt_cpu_index){grid[0], grid[1], grid[2]};
     block->lane = job->lane;
+    block->step = job->launch->step;
     block->shared_bytes = job->launch->shared_bytes;
     block->arguments = job->arguments;
     /* A thread's first use of a module allocates its thread-locals, and glibc before 2.40 then
@@ -167,6 +169,7 @@ static struct worker *begin_copying(struct cpu *cpu, uint32_t lane) {
     struct worker *worker = lane_worker(cpu);
     if (worker) {
         worker->block.lane = lane;
+        worker->block.step = 0;
         worker->activity = COPYING;
         atomic_signal_fence(memory_order_seq_cst);
     }

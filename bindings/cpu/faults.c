@@ -39,7 +39,8 @@ static bool overflowed(const struct worker *worker, uintptr_t address, const uco
 static struct asyncrt_fault describe(const struct worker *worker, const siginfo_t *info,
                                      const ucontext_t *context) {
     struct asyncrt_fault fault = {
-        .code = info->si_signo, .detail = worker->block.reason, .lane = worker->block.lane};
+        .code = info->si_signo, .detail = worker->block.reason, .lane = worker->block.lane,
+        .step = worker->block.step};
     if (fault.detail) {
         fault.has_address = fault.detail == ASYNCRT_CPU_MISALIGNED;
         fault.address = worker->block.address;
@@ -91,6 +92,7 @@ void faults_report_deadlock(struct worker *worker, const struct asyncrt_cpu_fibe
     fault.code = SIGTRAP;
     fault.detail = ASYNCRT_CPU_DEADLOCK;
     fault.lane = worker->block.lane;
+    fault.step = worker->block.step;
     worker_name_thread(worker, stuck->thread, &fault);
     ucontext_t context;
     getcontext(&context);

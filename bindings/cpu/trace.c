@@ -89,7 +89,7 @@ static void trace_fiber(struct worker *worker, const struct asyncrt_cpu_fiber *f
 void trace_answer(struct worker *worker, ucontext_t *context) {
     if (worker->sampling != ASKED) return;
     int error = errno;
-    worker->sample = (struct asyncrt_fault){.lane = worker->block.lane};
+    worker->sample = (struct asyncrt_fault){.lane = worker->block.lane, .step = worker->block.step};
     if (worker->waiting) {
         trace_fiber(worker, worker->waiting, context);
     } else if (worker->activity >= RUNNING_EXACT &&

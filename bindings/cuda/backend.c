@@ -75,27 +75,6 @@ static int begin(void *self, uint32_t index, int32_t slot) {
     return asyncrt_cuda_note(cuda, code);
 }
 
-int asyncrt_cuda_launch(struct asyncrt_cuda *cuda, void *stream, uint32_t lane, uint64_t handle,
-                        const struct asyncrt_launch *launch, const void *arguments) {
-    /* For the pointers that a compiler such as Triton's adds behind the declared ones. */
-    static const char zeros[sizeof(void *)];
-    const struct asyncrt_cuda_function *function = (const void *)handle;
-    const uint32_t *grid = launch->grid, *block = launch->block;
-    void *parameters[function->parameter_count + 1];
-    for (uint32_t i = 0; i < function->parameter_count; i++) {
-        uint32_t offset = function->offsets[i];
-        parameters[i] = (void *)(offset < launch->argument_bytes ? (const char *)arguments + offset : zeros);
-    }
-    /* Device code reads its lane back from this size: see asyncrt::platform::lane. */
-    uint32_t shared = launch->shared_bytes;
-    if (function->needs_lane) shared += (lane - shared) % ASYNCRT_LANES;
-    if (launch->cooperative)
-        return cuda->api.cuLaunchCooperativeKernel(function->function, grid[0], grid[1], grid[2], block[0],
-                                                   block[1], block[2], shared, stream, parameters);
-    return cuda->api.cuLaunchKernel(function->function, grid[0], grid[1], grid[2], block[0], block[1],
-                                    block[2], shared, stream, parameters, NULL);
-}
-
 static int launch(void *self, uint32_t lane, uint64_t function, const struct asyncrt_launch *launch,
                   const void *arguments) {
     struct asyncrt_cuda *cuda = self;
@@ -188,6 +167,7 @@ void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
         .fill = fill,
         .stamp = stamp,
         .wait = wait,
+        .replay = asyncrt_cuda_replay,
         .complete = complete,
         .check = check,
         .look_at_stream = asyncrt_cuda_look_at_stream,

@@ -4,8 +4,24 @@
 
 #include "declarations.h"
 
+/* A launch as the driver takes it. It lasts only while it is being used. */
+struct asyncrt_cuda_call {
+    void *function, **parameters;
+    struct asyncrt_cuda_configuration configuration;
+};
+typedef int asyncrt_cuda_use(struct asyncrt_cuda *cuda, struct asyncrt_cuda_call *call, void *data);
+
+/* launch.c */
+int asyncrt_cuda_with_call(struct asyncrt_cuda *cuda, uint32_t lane, uint64_t function,
+                           const struct asyncrt_launch *launch, const void *arguments,
+                           asyncrt_cuda_use *use, void *data);
 int asyncrt_cuda_launch(struct asyncrt_cuda *cuda, void *stream, uint32_t lane, uint64_t function,
                         const struct asyncrt_launch *launch, const void *arguments);
+
+/* graphs.c */
+int asyncrt_cuda_replay(void *self, uint32_t lane, const struct asyncrt_script *script);
+
+/* other_streams.c */
 int asyncrt_cuda_launch_on(void *self, void *stream, uint32_t lane, uint64_t function,
                            const struct asyncrt_launch *launch, const void *arguments, uint64_t *counter,
                            uint64_t sequence);

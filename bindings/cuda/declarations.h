@@ -43,16 +43,25 @@ enum {
     ASYNCRT_CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH = 95,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
     ASYNCRT_CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
+    ASYNCRT_CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH = 120,
     ASYNCRT_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
     ASYNCRT_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
     ASYNCRT_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
     ASYNCRT_CU_FUNC_ATTRIBUTE_NUM_REGS = 4,
     ASYNCRT_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+    ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH = 11,
+    ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT = 12,
+    ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH = 13,
+    ASYNCRT_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
+    ASYNCRT_CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,
+    ASYNCRT_CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
+    ASYNCRT_CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
     ASYNCRT_CU_LIMIT_STACK_SIZE = 0,
     ASYNCRT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
     ASYNCRT_CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
     ASYNCRT_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
     ASYNCRT_CU_MEMORYTYPE_HOST = 1,
+    ASYNCRT_CU_MEMORYTYPE_UNIFIED = 4,
     ASYNCRT_CU_JIT_ERROR_LOG_BUFFER = 5,
     ASYNCRT_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
     ASYNCRT_CU_STREAM_NON_BLOCKING = 1,
@@ -95,6 +104,64 @@ struct asyncrt_cuda_access {
 /* CUipcMemHandle */
 struct asyncrt_cuda_ipc_handle {
     char reserved[64];
+};
+
+/* CUlaunchAttributeValue */
+struct asyncrt_cuda_setting {
+    unsigned pad[16];
+};
+
+/* CUlaunchAttribute */
+struct asyncrt_cuda_attribute {
+    int id;
+    char pad[4];
+    struct asyncrt_cuda_setting value;
+};
+
+/* CUlaunchConfig */
+struct asyncrt_cuda_configuration {
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void *hStream;
+    struct asyncrt_cuda_attribute *attrs;
+    unsigned numAttrs;
+};
+
+/* CUDA_KERNEL_NODE_PARAMS */
+struct asyncrt_cuda_kernel_node {
+    void *func;
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void **kernelParams, **extra;
+    void *kern, *ctx;
+};
+
+/* CUDA_MEMSET_NODE_PARAMS */
+struct asyncrt_cuda_fill_node {
+    unsigned long long dst;
+    size_t pitch;
+    unsigned value, elementSize;
+    size_t width, height;
+};
+
+/* CUDA_MEMCPY3D */
+struct asyncrt_cuda_copy_node {
+    size_t srcXInBytes, srcY, srcZ, srcLOD;
+    int srcMemoryType;
+    const void *srcHost;
+    unsigned long long srcDevice;
+    void *srcArray, *reserved0;
+    size_t srcPitch, srcHeight;
+    size_t dstXInBytes, dstY, dstZ, dstLOD;
+    int dstMemoryType;
+    void *dstHost;
+    unsigned long long dstDevice;
+    void *dstArray, *reserved1;
+    size_t dstPitch, dstHeight;
+    size_t WidthInBytes, Height, Depth;
+};
+
+/* CUtensorMap. One must be aligned to 64 bytes. */
+struct asyncrt_cuda_tensor_map {
+    uint64_t opaque[16];
 };
 
 /* Each member is the driver's symbol of that name. Opaque handles are `void *`. */
@@ -160,10 +227,14 @@ struct asyncrt_cuda_api {
     int (*cuLaunchKernel)(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                           unsigned block_x, unsigned block_y, unsigned block_z,
                           unsigned shared_bytes, void *stream, void **parameters, void **extra);
-    int (*cuLaunchCooperativeKernel)(void *function, unsigned grid_x, unsigned grid_y,
-                                     unsigned grid_z, unsigned block_x, unsigned block_y,
-                                     unsigned block_z, unsigned shared_bytes, void *stream,
-                                     void **parameters);
+    int (*cuLaunchKernelEx)(const struct asyncrt_cuda_configuration *configuration, void *function,
+                            void **parameters, void **extra);
+    int (*cuOccupancyMaxPotentialClusterSize)(int *blocks, void *function,
+                                              const struct asyncrt_cuda_configuration *configuration);
+    int (*cuTensorMapEncodeTiled)(struct asyncrt_cuda_tensor_map *map, int type, uint32_t rank,
+                                  void *address, const uint64_t *shape, const uint64_t *strides,
+                                  const uint32_t *box, const uint32_t *element_strides, int interleave,
+                                  int swizzle, int promotion, int fill);
     int (*cuStreamCreateWithPriority)(void **stream, unsigned flags, int priority);
     int (*cuStreamDestroy_v2)(void *stream);
     int (*cuStreamQuery)(void *stream);
@@ -182,6 +253,24 @@ struct asyncrt_cuda_api {
     int (*cuUserObjectCreate)(void **object, void *value, void (*destroy)(void *), unsigned references,
                               unsigned flags);
     int (*cuGraphRetainUserObject)(void *graph, void *object, unsigned count, unsigned flags);
+    int (*cuGraphCreate)(void **graph, unsigned flags);
+    int (*cuGraphDestroy)(void *graph);
+    int (*cuGraphAddKernelNode_v2)(void **node, void *graph, void *const *after, size_t count,
+                                   const struct asyncrt_cuda_kernel_node *kernel);
+    int (*cuGraphAddMemcpyNode)(void **node, void *graph, void *const *after, size_t count,
+                                const struct asyncrt_cuda_copy_node *copy, void *context);
+    int (*cuGraphAddMemsetNode)(void **node, void *graph, void *const *after, size_t count,
+                                const struct asyncrt_cuda_fill_node *fill, void *context);
+    int (*cuGraphKernelNodeSetAttribute)(void *node, int id, const struct asyncrt_cuda_setting *value);
+    int (*cuGraphInstantiateWithFlags)(void **executable, void *graph, unsigned long long flags);
+    int (*cuGraphExecKernelNodeSetParams_v2)(void *executable, void *node,
+                                             const struct asyncrt_cuda_kernel_node *kernel);
+    int (*cuGraphExecMemcpyNodeSetParams)(void *executable, void *node,
+                                          const struct asyncrt_cuda_copy_node *copy, void *context);
+    int (*cuGraphExecMemsetNodeSetParams)(void *executable, void *node,
+                                          const struct asyncrt_cuda_fill_node *fill, void *context);
+    int (*cuGraphLaunch)(void *executable, void *stream);
+    int (*cuGraphExecDestroy)(void *executable);
 };
 
 /* What a function's handle points to. */
@@ -190,6 +279,7 @@ struct asyncrt_cuda_function {
     bool needs_lane; /* its module uses the channel */
     uint32_t parameter_count;
     const uint32_t *offsets;
+    uint64_t serial; /* unlike the handle, never used again */
 };
 
 enum { ASYNCRT_SPARE_STREAMS = 88 };
@@ -216,6 +306,8 @@ struct asyncrt_cuda {
     struct asyncrt_cuda_slot slots[ASYNCRT_MOST_STREAM_SLOTS];
     void *spares[ASYNCRT_SPARE_STREAMS];
     uint32_t spare_count, next_lender;
+    struct asyncrt_cuda_graph *graphs[ASYNCRT_GRAPHS]; /* each a list: see graphs.c */
+    uint32_t graph_count;
 };
 
 /* NULL on failure, and asyncrt_cuda_loader_error says why. */
@@ -244,6 +336,9 @@ int asyncrt_cuda_look_at_stream(void *self, void *stream, uint64_t *identity, bo
  * it can never run again. The caller takes the other with asyncrt_cuda_drop_holder. */
 int asyncrt_cuda_hold_with_graph(struct asyncrt_cuda *cuda, void *graph, uint32_t **holders);
 void asyncrt_cuda_drop_holder(void *holders);
+
+/* With the context current, while the dispatcher is paused or has stopped. */
+void asyncrt_cuda_forget_graph(struct asyncrt_cuda *cuda, uint32_t index);
 
 /* With the context current, before the dispatcher starts. */
 int asyncrt_cuda_stock_streams(struct asyncrt_cuda *cuda);

@@ -46,6 +46,7 @@ struct queue {
     struct block *block; /* being filled; the blocks form a circle, so the next is the oldest */
     uint32_t block_used;
     _Atomic int16_t lanes[QUEUE_PACKETS]; /* whose each packet is */
+    _Atomic uint16_t steps[QUEUE_PACKETS];
 };
 
 struct lane {

@@ -33,11 +33,12 @@ static void report(struct asyncrt_rocm_device *device, struct asyncrt_fault faul
 void asyncrt_rocm_on_queue_error(int status, struct asyncrt_hsa_queue *ring, void *data)
 {
     struct queue *queue = data;
-    int lane = atomic_load(&queue->lanes[asyncrt_rocm_queue_finished(queue) % QUEUE_PACKETS]);
+    uint64_t place = asyncrt_rocm_queue_finished(queue) % QUEUE_PACKETS;
+    int lane = atomic_load(&queue->lanes[place]), step = atomic_load(&queue->steps[place]);
     pthread_mutex_lock(&lock);
     struct asyncrt_rocm_device *device = queue->device;
     if (device)
-        report(device, (struct asyncrt_fault){.code = status, .lane = lane});
+        report(device, (struct asyncrt_fault){.code = status, .lane = lane, .step = step});
     pthread_mutex_unlock(&lock);
 }
 

@@ -187,7 +187,8 @@ static void fill_hidden(char *arguments, const struct asyncrt_rocm_hidden *offse
 }
 
 /* A slot is free once the hardware has read past it and its kernel, which may read its own
- * packet at any time, has finished. Only a queue with more than LANES_PER_QUEUE lanes can fill. */
+ * packet at any time, has finished. Only a long replay, or more than LANES_PER_QUEUE lanes, fill a
+ * queue. */
 static int wait_for_slot(struct queue *queue)
 {
     if (queue->submitted < QUEUE_PACKETS)
@@ -203,7 +204,8 @@ int asyncrt_rocm_queue_dispatch(struct queue *queue, int lane,
                                 const struct asyncrt_rocm_kernel *kernel,
                                 const struct asyncrt_launch *launch, const void *arguments)
 {
-    struct asyncrt_rocm_prefix prefix = {.lane = lane, .tick = queue->device->settings.tick};
+    struct asyncrt_rocm_prefix prefix = {
+        .lane = lane, .step = launch->step, .tick = queue->device->settings.tick};
     uint32_t alignment = kernel->argument_alignment;
     char *space;
     int status = wait_for_slot(queue);
@@ -237,6 +239,7 @@ int asyncrt_rocm_queue_dispatch(struct queue *queue, int lane,
     uint32_t *slot = (uint32_t *)((char *)queue->ring->base_address +
                                   index % QUEUE_PACKETS * sizeof packet);
     atomic_store(&queue->lanes[index % QUEUE_PACKETS], lane);
+    atomic_store(&queue->steps[index % QUEUE_PACKETS], launch->step);
     asyncrt_hsa.queue_store_write_index_screlease(queue->ring, index + 1);
     memcpy(slot + 1, (const char *)&packet + sizeof *slot, sizeof packet - sizeof *slot);
     /* The hardware may take the packet as soon as its header is valid, so the header and setup go

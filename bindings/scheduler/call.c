@@ -28,7 +28,7 @@ static PyObject *call_on_stream(Wrapper *caller, Callable *kernel, PyObject *con
     PyObject *options[OPTION_COUNT], *launch = NULL, *plan = kernel->_plan;
     struct borrowing from = {.streams = as_streams(kernel->_streams), .direct = true};
     if (!from.streams || !keywords || !plan || !Py_IS_TYPE(plan, &asyncrt_plan_type) ||
-        !asyncrt_read_options(keywords, given + count, options, STREAM, STREAM))
+        !asyncrt_read_options(keywords, given + count, options, CALL_OPTIONS))
         return NULL;
     Py_INCREF(plan);
     PyTypeObject *type = class_of(caller, WORK_TYPE);

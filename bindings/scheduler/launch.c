@@ -10,18 +10,24 @@ enum { NAME_LANE = OPTION_COUNT, NAME_COUNT };
 /* Interned, like the keywords of a call, so that addresses can be compared. */
 static PyObject *names[NAME_COUNT], *zero;
 
-bool asyncrt_read_options(PyObject *keywords, PyObject *const *values, PyObject **options, int first, int last) {
+bool asyncrt_read_options(PyObject *keywords, PyObject *const *values, PyObject **options, unsigned allowed) {
     for (int i = 0; i < OPTION_COUNT; i++) options[i] = i == SHARED_BYTES ? zero : Py_None;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(keywords); i++) {
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_GET_SIZE(keywords); i++) {
         int place = 0;
         while (place < OPTION_COUNT && PyTuple_GET_ITEM(keywords, i) != names[place]) place++;
-        if (place >= GEOMETRY_COUNT && (place < first || place > last)) return false;
+        if (!(allowed >> place & 1)) return false;
         options[place] = values[i];
     }
     return true;
 }
 
-static bool takes_launches(Lane *lane) {
+Lane *asyncrt_lane_of(PyObject *queue) {
+    PyObject *lane = PyObject_GetAttr(queue, names[NAME_LANE]);
+    if (lane && !PyObject_TypeCheck(lane, &asyncrt_lane_type)) Py_CLEAR(lane);
+    return (Lane *)lane;
+}
+
+bool asyncrt_takes_plain_work(Lane *lane) {
     Scheduler *scheduler = lane->scheduler;
     return lane->plain && !lane->closed && asyncrt_thread_of(scheduler) == PyThread_get_thread_ident() &&
            asyncrt_state(scheduler) <= SUSPENDED && scheduler->pending < scheduler->max_pending;
@@ -54,31 +60,35 @@ static bool read_after(Work *work, Scheduler *scheduler, PyObject *given) {
     return true;
 }
 
+bool asyncrt_apply_options(Work *work, Scheduler *scheduler, PyObject **options) {
+    work->idempotent = options[IDEMPOTENT] == Py_True;
+    return (options[IDEMPOTENT] == Py_None || PyBool_Check(options[IDEMPOTENT])) &&
+           read_timeout(work, options[TIMEOUT], scheduler->timeout) &&
+           read_after(work, scheduler, options[AFTER_OPTION]);
+}
+
 static bool prepare(Work *work, Lane *lane, PyObject *const *given, Py_ssize_t count, PyObject **options,
                     struct borrowing *from) {
     Scheduler *scheduler = lane->scheduler;
-    PyObject *plan = takes_launches(lane) ? Py_XNewRef(((Callable *)given[1])->_plan) : NULL;
-    work->idempotent = options[IDEMPOTENT] == Py_True;
+    PyObject *plan = asyncrt_takes_plain_work(lane) ? Py_XNewRef(((Callable *)given[1])->_plan) : NULL;
     work->plain = plan && Py_IS_TYPE(plan, &asyncrt_plan_type) &&
-                  (options[IDEMPOTENT] == Py_None || PyBool_Check(options[IDEMPOTENT])) &&
-                  read_timeout(work, options[TIMEOUT], scheduler->timeout) &&
                   asyncrt_plan_launch(plan, scheduler, work, given + 2, count - 2, options,
                                       options[READS_OPTION], options[WRITES_OPTION], from) &&
                   (!from->library || asyncrt_follow_stream(from->streams, from->stream, work)) &&
-                  read_after(work, scheduler, options[AFTER_OPTION]);
+                  asyncrt_apply_options(work, scheduler, options);
     Py_XDECREF(plan);
     return work->plain;
 }
 
 /* The rest is done while the device works. */
-static PyObject *finish(Wrapper *launcher, Work *work, PyObject *kernel) {
+PyObject *asyncrt_finish_launch(Wrapper *launcher, Work *work, PyObject *kernel) {
     note_caller(work);
     PyObject *launch = asyncrt_new_handle(class_of(launcher, LAUNCH_TYPE), work);
     if (!launch) return NULL;
     /* No task retires anything while a long pipeline is being submitted. */
     Work *earlier = work->blockers && !work->done ? (Work *)work->links[work->link_count - 1].needed : NULL;
     if (earlier && earlier->lane && work->lane->length > 1) asyncrt_advance_lane(earlier->lane, 0);
-    ((Handle *)launch)->_kernel = Py_NewRef(kernel);
+    ((Handle *)launch)->_kernel = Py_XNewRef(kernel);
     if (!asyncrt_follow_up(work->scheduler)) Py_CLEAR(launch);
     return launch;
 }
@@ -87,12 +97,11 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
     Wrapper *launcher = (Wrapper *)self;
     Py_ssize_t count = PyVectorcall_NARGS(flags);
     PyObject *options[OPTION_COUNT], *launch = NULL;
-    Lane *lane = count ? (Lane *)PyObject_GetAttr(given[0], names[NAME_LANE]) : NULL;
-    bool is_queue = lane && PyObject_TypeCheck(lane, &asyncrt_lane_type);
-    if (is_queue && lane->scheduler->blocking && asyncrt_lock_holder() != PyThread_get_thread_ident()) {
+    Lane *lane = count ? asyncrt_lane_of(given[0]) : NULL;
+    if (lane && asyncrt_lacks_lock(lane)) {
         launch = asyncrt_call_locked(call, self, given, flags, keywords);
-    } else if (is_queue && count >= 2 && keywords && Py_IS_TYPE(given[1], class_of(launcher, KERNEL_TYPE)) &&
-               asyncrt_read_options(keywords, given + count, options, TIMEOUT, IDEMPOTENT)) {
+    } else if (lane && count >= 2 && keywords && Py_IS_TYPE(given[1], class_of(launcher, KERNEL_TYPE)) &&
+               asyncrt_read_options(keywords, given + count, options, LAUNCH_OPTIONS)) {
         /* Allocated before anything is checked, since a collection may run finalizers. */
         PyTypeObject *type = class_of(launcher, WORK_TYPE);
         Work *work = (Work *)type->tp_alloc(type, 0);
@@ -101,7 +110,7 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
             asyncrt_submit(lane->scheduler, lane, work, NULL);
             /* Before it starts later, Python makes sure that the tensors are where they were. */
             if (from.has_tensors && !work->sequence) work->plain = false;
-            launch = finish(launcher, work, given[1]);
+            launch = asyncrt_finish_launch(launcher, work, given[1]);
         }
         Py_XDECREF(work);
     }

@@ -1,4 +1,4 @@
-/* What the fast paths of Queue.launch and of Kernel.__call__ share. */
+/* What the fast paths of Queue.launch, Queue.replay and Kernel.__call__ share. */
 #ifndef ASYNCRT_LAUNCH_H
 #define ASYNCRT_LAUNCH_H
 
@@ -14,8 +14,26 @@ typedef struct {
     PyObject *_plan, *_streams;
 } Callable;
 
-/* Both take the geometry. Of the other options, each takes those from `first` to `last`. */
-bool asyncrt_read_options(PyObject *keywords, PyObject *const *values, PyObject **options, int first, int last);
+/* Which options each takes, as bits. */
+enum {
+    GEOMETRY_OPTIONS = (1 << GEOMETRY_COUNT) - 1,
+    REPLAY_OPTIONS = 1 << TIMEOUT | 1 << AFTER_OPTION | 1 << IDEMPOTENT,
+    LAUNCH_OPTIONS = GEOMETRY_OPTIONS | REPLAY_OPTIONS | 1 << READS_OPTION | 1 << WRITES_OPTION,
+    CALL_OPTIONS = GEOMETRY_OPTIONS | 1 << STREAM
+};
+bool asyncrt_read_options(PyObject *keywords, PyObject *const *values, PyObject **options, unsigned allowed);
+
+/* The lane of a queue, or NULL. */
+Lane *asyncrt_lane_of(PyObject *queue);
+bool asyncrt_takes_plain_work(Lane *lane);
+/* Gives work its timeout=, idempotent= and, as its last links, after=. False if that takes Python. */
+bool asyncrt_apply_options(Work *work, Scheduler *scheduler, PyObject **options);
+/* For work that was just submitted: its handle, of the launcher's class. `kernel` may be NULL. */
+PyObject *asyncrt_finish_launch(Wrapper *launcher, Work *work, PyObject *kernel);
+
+static inline bool asyncrt_lacks_lock(Lane *lane) {
+    return lane->scheduler->blocking && asyncrt_lock_holder() != PyThread_get_thread_ident();
+}
 
 static inline PyTypeObject *class_of(Wrapper *launcher, int which) {
     return (PyTypeObject *)PyTuple_GET_ITEM(launcher->settings, which);

@@ -44,7 +44,7 @@ PyMODINIT_FUNC PyInit_scheduler(void) {
                              &asyncrt_handle_type,   &asyncrt_lane_type,       &asyncrt_scheduler_type,
                              &asyncrt_plan_type,     &asyncrt_launcher_type,   &asyncrt_deferrer_type,
                              &asyncrt_exclusive_type, &asyncrt_streams_type,    &asyncrt_callable_type,
-                             &asyncrt_waiter_type};
+                             &asyncrt_waiter_type,    &asyncrt_replayer_type};
     PyObject *module = PyModule_Create(&definition);
     for (size_t i = 0; module && i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i])) Py_CLEAR(module);

@@ -55,11 +55,11 @@ static bool pack_geometry(Plan *plan, PyObject *const *given, struct asyncrt_lau
         if (blocks[i] > plan->max_grid[i] || sides[i] > plan->max_block[i]) return false;
         if (blocks[i] * sides[i] > UINT32_MAX) return false;
         launch->grid[i] = (uint32_t)blocks[i];
-        launch->block[i] = (uint32_t)sides[i];
+        launch->block[i] = (uint16_t)sides[i];
     }
     launch->shared_bytes = (uint32_t)shared;
     launch->function = plan->function;
-    launch->argument_bytes = plan->argument_bytes;
+    launch->argument_bytes = (uint16_t)plan->argument_bytes;
     return sides[0] * sides[1] * sides[2] <= plan->max_threads;
 }
 

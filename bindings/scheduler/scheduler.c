@@ -230,7 +230,8 @@ PyTypeObject asyncrt_scheduler_type = {
         MEMBER(Scheduler, streams, T_OBJECT, 0), MEMBER(Scheduler, advancing, T_BOOL, 0),
         MEMBER(Scheduler, blocking, T_BOOL, 0), MEMBER(Scheduler, pending, T_PYSSIZET, READONLY),
         MEMBER(Scheduler, completed, T_PYSSIZET, READONLY), MEMBER(Scheduler, failed, T_PYSSIZET, READONLY),
-        MEMBER(Scheduler, max_pending, T_PYSSIZET, READONLY), MEMBER(Scheduler, released_work, T_BOOL, 0), {0}},
+        MEMBER(Scheduler, max_pending, T_PYSSIZET, READONLY), MEMBER(Scheduler, released_work, T_BOOL, 0),
+        MEMBER(Scheduler, injections, T_PYSSIZET, 0), {0}},
     .tp_getset = (PyGetSetDef[]){GETTER("has_agenda", get_has_agenda, 0),
                                  GETTER("has_doomed", get_has_doomed, 0), GETTER("thread", get_thread, 0), {0}},
     .tp_methods = (PyMethodDef[]){

@@ -104,6 +104,7 @@ struct Scheduler {
     unsigned long thread; /* of its event loop, unless it is `blocking` */
     char blocking;
     Py_ssize_t pending, completed, failed, max_pending;
+    Py_ssize_t injections;
     double timeout;
     char released_work;
     char advancing; /* Python is following up on the agenda, or making a change that adds to it */
@@ -143,7 +144,7 @@ struct array {
 extern PyTypeObject asyncrt_contents_type, asyncrt_allocation_type, asyncrt_work_type,
     asyncrt_handle_type, asyncrt_lane_type, asyncrt_scheduler_type, asyncrt_plan_type,
     asyncrt_launcher_type, asyncrt_deferrer_type, asyncrt_exclusive_type, asyncrt_streams_type,
-    asyncrt_callable_type, asyncrt_waiter_type;
+    asyncrt_callable_type, asyncrt_waiter_type, asyncrt_replayer_type;
 
 /* Functions of the core, which is another extension. */
 extern struct asyncrt_core {

@@ -81,19 +81,20 @@ static void free_work(Work *work) {
 }
 
 static PyObject *declare(Work *work, PyObject *given, PyObject *keywords) {
-    PyObject *needs[] = {[READS] = NULL, [WRITES] = NULL, [AFTER] = NULL};
-    if (!PyArg_ParseTupleAndKeywords(given, keywords, "|O!O!O!", (char *[]){"reads", "writes", "after", NULL},
+    PyObject *needs[] = {[READS] = NULL, [WRITES] = NULL, [AFTER] = NULL, [KEEPS] = NULL};
+    if (!PyArg_ParseTupleAndKeywords(given, keywords, "|O!O!O!O!",
+                                     (char *[]){"reads", "writes", "after", "kept", NULL},
                                      &PyTuple_Type, &needs[READS], &PyTuple_Type, &needs[WRITES],
-                                     &PyTuple_Type, &needs[AFTER]))
+                                     &PyTuple_Type, &needs[AFTER], &PyTuple_Type, &needs[KEEPS]))
         return NULL;
     if (work->scheduler) return PyErr_Format(PyExc_RuntimeError, "the work was already submitted");
-    for (enum need need = READS; need <= AFTER; need++) {
+    for (enum need need = READS; need <= KEEPS; need++) {
         Py_ssize_t count = needs[need] ? PyTuple_GET_SIZE(needs[need]) : 0;
         if (count && !asyncrt_reserve_links(work, count)) return NULL;
         for (Py_ssize_t i = 0; i < count; i++) {
             PyObject *needed = PyTuple_GET_ITEM(needs[need], i);
-            if (need == AFTER ? !PyObject_TypeCheck(needed, &asyncrt_work_type) : !asyncrt_is_span(needed))
-                return PyErr_Format(PyExc_TypeError, "work cannot need %R", needed);
+            bool fits = need == AFTER ? PyObject_TypeCheck(needed, &asyncrt_work_type) : asyncrt_is_span(needed);
+            if (!fits && need != KEEPS) return PyErr_Format(PyExc_TypeError, "work cannot need %R", needed);
             asyncrt_add_link(work, need, needed);
         }
     }

@@ -94,3 +94,34 @@ async def test_registers_limit_a_block(device):
         device.queue.launch(kernel, x, 1, grid=1, block=1024)
     assert caught.value.limit <= 512
     await device.queue.launch(kernel, x, 1, grid=1, block=caught.value.limit)
+
+
+@pytest.mark.devices("cpu", "rocm")
+async def test_a_device_without_clusters_or_tensor_maps_says_so(device):
+    kernel, x = (await device.compile("__global__ void k() {}"))["k"], await device.zeros(8, "f4")
+    await device.queue.launch(kernel, grid=2, block=1, cluster=1)
+    with pytest.raises(asyncrt.LaunchConfigError, match="has no clusters"):
+        device.queue.launch(kernel, grid=2, block=1, cluster=2)
+    with pytest.raises(asyncrt.LaunchConfigError, match="has no tensor maps"):
+        x.tensor_map(4)
+
+
+async def test_the_drivers_rules_for_a_tensor_map(device):
+    x = await device.zeros((512, 512), "f4")
+    for buffer, box, swizzle, complaint, value, limit in [
+        (x.reshape(-1)[1:], 4, None, "address", x.address + 4, 16),
+        (x.reshape(-1, 2), (4, 4), None, "row of the buffer has 8 bytes", 8, 16),
+        (x.view("c16"), (1, 1), None, "has 16 bytes", 16, 8),
+        (x.reshape(2, 2, 2, 2, 2, -1), (4,) * 6, None, "has 6 sides", 6, 5),
+        (x[:0], (4, 4), None, "side of 0", 0, 1 << 32),
+        (x, (257, 4), None, "box has a side of 257", 257, 256),
+        (x, (4, 3), None, "row of the box has 12 bytes", 12, 16),
+        (x, (4, 32), 64, "more than swizzle=64", 128, 64),
+        (x, (256, 256), None, "shared memory", 1 << 18, device.info.max_shared_bytes),
+    ]:
+        with pytest.raises(asyncrt.LaunchConfigError, match=complaint) as caught:
+            buffer.tensor_map(box, swizzle=swizzle)
+        assert (caught.value.value, caught.value.limit) == (value, limit)
+    for box, swizzle in (4, None), ("ab", None), ((4, 4), 16), ((4, 4), 32.0):
+        with pytest.raises(asyncrt.ArgumentError):
+            x.tensor_map(box, swizzle=swizzle)

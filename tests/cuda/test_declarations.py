@@ -32,6 +32,7 @@ PASSED_AS(CUstream_st, void)
 PASSED_AS(CUevent_st, void)
 PASSED_AS(CUgraph_st, void)
 PASSED_AS(CUgraphNode_st, void)
+PASSED_AS(CUgraphExec_st, void)
 PASSED_AS(CUgraphEdgeData, void)
 PASSED_AS(CUuserObject_st, void)
 PASSED_AS(CUipcMemHandle, asyncrt_cuda_ipc_handle)
@@ -39,6 +40,13 @@ PASSED_AS(_nvrtcProgram, void)
 PASSED_AS(CUmemLocation, asyncrt_cuda_location)
 PASSED_AS(CUmemAllocationProp, asyncrt_cuda_properties)
 PASSED_AS(CUmemAccessDesc, asyncrt_cuda_access)
+PASSED_AS(CUlaunchAttributeValue, asyncrt_cuda_setting)
+PASSED_AS(CUlaunchAttribute, asyncrt_cuda_attribute)
+PASSED_AS(CUlaunchConfig, asyncrt_cuda_configuration)
+PASSED_AS(CUDA_KERNEL_NODE_PARAMS, asyncrt_cuda_kernel_node)
+PASSED_AS(CUDA_MEMSET_NODE_PARAMS, asyncrt_cuda_fill_node)
+PASSED_AS(CUDA_MEMCPY3D, asyncrt_cuda_copy_node)
+PASSED_AS(CUtensorMap, asyncrt_cuda_tensor_map)
 
 #define TEXT(name) #name
 #define EXPANDED(name) TEXT(name)
@@ -57,6 +65,13 @@ STRUCTS = {
     "asyncrt_cuda_properties": "CUmemAllocationProp",
     "asyncrt_cuda_access": "CUmemAccessDesc",
     "asyncrt_cuda_ipc_handle": "CUipcMemHandle",
+    "asyncrt_cuda_setting": "CUlaunchAttributeValue",
+    "asyncrt_cuda_attribute": "CUlaunchAttribute",
+    "asyncrt_cuda_configuration": "CUlaunchConfig",
+    "asyncrt_cuda_kernel_node": "CUDA_KERNEL_NODE_PARAMS",
+    "asyncrt_cuda_fill_node": "CUDA_MEMSET_NODE_PARAMS",
+    "asyncrt_cuda_copy_node": "CUDA_MEMCPY3D",
+    "asyncrt_cuda_tensor_map": "CUtensorMap",
 }
 
 

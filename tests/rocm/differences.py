@@ -14,7 +14,7 @@ import asyncrt
 
 # Here, tests marked `isolated` use buffers after a recovery, which on ROCm keeps only host memory.
 # So that becomes their default. test_recovery.py, beside this, covers device memory.
-IN_HOST_MEMORY = ["blocking/", "isolation/", "kernels/", "pipelines/", "harness/test_inject_fault"]
+IN_HOST_MEMORY = ["(blocking|graphs|isolation|kernels|pipelines)/", "harness/test_inject_fault"]
 
 LEFT_OUT = {
     r"isolation/.*\[.*misaligned": "AMD GPUs allow misaligned accesses",

@@ -21,6 +21,7 @@ _UNSUPPORTED = {
     ),
     "tensor cores": r"\bmma\.h\b|'(nvcuda|wmma)'",
     "clusters of blocks": r"'(__cluster_dims__|this_cluster|cluster_group)'",
+    "tensor maps": r"'CUtensorMap'",
     "asynchronous barriers and pipelines": r"\bcuda_(awbarrier|pipeline)\w*\.h\b",
     "floats of 8 bits or fewer": r"\bcuda_fp[468]\.h\b",
     "inline PTX": (

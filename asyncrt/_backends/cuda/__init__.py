@@ -8,4 +8,5 @@ CAPABILITIES = Capabilities(
     started_file="/dev/nvidia-uvm",
     shares_streams=True,
     dumps_core=True,
+    tensor_maps_since=90,
 )

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+from collections.abc import Iterable
 
 from ..._errors import DeviceUnavailableError, DriverError, OutOfMemoryError
 from ..evidence import Fault
@@ -165,6 +167,13 @@ class Driver:
 
     def unload(self, handle: int) -> None:
         self._modules.unload(handle)
+
+    def forget_graphs(self, indices: Iterable[int]) -> None:
+        native = self._context.native
+        if native.graph_count:
+            with self._context.paused(), self._context.current():
+                for index in itertools.takewhile(lambda _: native.graph_count, indices):
+                    lib.asyncrt_cuda_forget_graph(native, index)
 
     def write(self, address: int, data: bytes) -> None:
         with self._context.paused():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import math
 from typing import Any, NamedTuple
 
 from ..._errors import CompileError
@@ -11,6 +13,8 @@ from . import first_launch, module_cache
 from .api import Context, check, describe_code, device_attribute, ffi, lib, number
 
 _LOG_BYTES = 8192
+_PORTABLE_CLUSTER = 8  # blocks, which every GPU with clusters takes
+_serials = itertools.count(1)
 
 
 class _Module(NamedTuple):
@@ -25,6 +29,7 @@ class Modules:
         self._context, self._device, self._info, self._stream = context, device, info, stream
         self._modules: dict[int, _Module] = {}
         self._occupancy = _device_occupancy(device, info)
+        self._has_clusters = device_attribute(device, "CLUSTER_LAUNCH")
 
     def load_image(self, binary: bytes) -> Any:
         module, log = ffi.new("void **"), ffi.new("char[]", _LOG_BYTES)
@@ -123,13 +128,34 @@ class Modules:
         while not context.attempt("cuFuncGetParamInfo", function, len(offsets), place, place + 1):
             offsets.append(place[0])
         kept.append(table := ffi.new("uint32_t[]", offsets))
-        fields = function, needs_lane, len(offsets), table
+        fields = function, needs_lane, len(offsets), table, next(_serials)
         kept.append(handle := ffi.new("struct asyncrt_cuda_function *", fields))
         padding = (lib.ASYNCRT_LANES - 1) * needs_lane  # the most that a launch may add
         occupancy = self._kernel_occupancy(function, max_threads, static + padding)
-        return Function(
-            number(handle), max_threads, static, room - padding, occupancy, registers, local
+        limits = max_threads, static, room - padding, occupancy
+        return Function(number(handle), *limits, registers, local, *self._clusters(function))
+
+    def _clusters(self, function: Any) -> tuple[int, tuple[int, ...] | None]:
+        """The most blocks in one, and the shape that the kernel was compiled for."""
+        if not self._has_clusters:
+            return 1, None
+        context = self._context
+        beyond_eight = lib.ASYNCRT_CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        context.call("cuFuncSetAttribute", function, beyond_eight, 1)
+        required = tuple(
+            context.get("cuFuncGetAttribute", "int", attribute, function)
+            for attribute in (
+                lib.ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
+                lib.ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
+                lib.ASYNCRT_CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
+            )
         )
+        if all(required):
+            return math.prod(required), required
+        smallest = ffi.new("struct asyncrt_cuda_configuration *", [1] * 6)
+        most = ffi.new("int *", _PORTABLE_CLUSTER)  # which stays if the kernel takes no such block
+        context.attempt("cuOccupancyMaxPotentialClusterSize", most, function, smallest)
+        return max(most[0], _PORTABLE_CLUSTER), None
 
     def _kernel_occupancy(self, function: Any, max_threads: int, shared: int) -> Occupancy | None:
         """Only shared memory is left to arithmetic: the driver knows the rules for the rest."""

@@ -60,7 +60,9 @@ struct asyncrt_message {
     unsigned short lane;
     unsigned long long sequence;
     unsigned int block[3];
-    unsigned int thread[3];
+    unsigned short thread[3];
+    unsigned short padding;
+    unsigned int step; /* of a graph, counted from 1; 0 if there is none, or it is not known */
 };
 
 /* Where the answer to a hostcall goes. */

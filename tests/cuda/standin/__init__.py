@@ -10,7 +10,7 @@ from asyncrt._compiler.headers import PACKAGE
 from asyncrt._compiler.image import CHANNEL_SYMBOL
 
 SOURCES = Path(__file__).parent
-KERNELS = SOURCES / "kernels.cu"
+KERNELS, HOPPER = SOURCES / "kernels.cu", SOURCES / "hopper.cu"
 
 
 def reading(name):

@@ -11,12 +11,8 @@ struct CUuserObject_st {
     std::atomic<long> references;
 };
 
-struct CUgraphExec_st {
-    std::shared_ptr<const CUgraph_st> graph;  // a copy, which unfinished launches share
-    Marker last_launch;
-};
-
 std::atomic<int> standin_live_user_objects;  // for tests: whose destructor has not returned
+std::atomic<int> standin_instantiations, standin_live_executables, standin_graph_launches;
 
 namespace {
 
@@ -68,12 +64,14 @@ CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned lon
     TRY(usable());
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
     std::lock_guard guard(streams_lock);
+    standin_instantiations++, standin_live_executables++;
     *executable = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph), nullptr};
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
     if (!executable) return CUDA_ERROR_INVALID_VALUE;
+    standin_live_executables--;
     delete executable;
     return CUDA_SUCCESS;
 }
@@ -84,6 +82,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     return with_room(stream, [&](CUstream resolved) {
         if (is_capturing(resolved->point))
             return invalidate(resolved->point, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        standin_graph_launches++;
         Step launch{[graph = executable->graph] {
             for (const Step& step : graph->steps) {
                 if (has_faulted()) throw CUDA_ERROR_LAUNCH_FAILED;

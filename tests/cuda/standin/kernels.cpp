@@ -107,6 +107,23 @@ void add_hidden(const Launch& launch) {
         launch.argument<uint64_t>(1) + launch.argument<uint64_t>(2) + launch.argument<uint64_t>(3);
 }
 
+// These two are in hopper.cu.
+void neighbours(const Launch& launch) {
+    unsigned size = launch.cluster[0];
+    for (unsigned block = 0; block < launch.grid[0]; block++)
+        through<int>(launch, 0, block) = block - block % size + (block + 1) % size;
+}
+
+void load_box(const Launch& launch) {
+    auto map = launch.argument<TiledMap>(1);
+    for (uint32_t row = 0; row < map.box[1]; row++)
+        for (uint32_t column = 0; column < map.box[0]; column++) {
+            uint64_t y = launch.argument<int>(2) + row, x = launch.argument<int>(3) + column;
+            bool inside = y < map.shape[1] && x < map.shape[0];
+            through<float>(launch, 0, row * map.box[0] + column) = inside ? at<float>(map.address + y * map.stride, x) : 0;
+        }
+}
+
 void asyncrt_stamp(const Launch& launch) {
     through<uint64_t>(launch, 0) = nanoseconds(system_clock::now().time_since_epoch()).count();
 }
@@ -117,7 +134,7 @@ const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
     ACT(trap),  ACT(endless), ACT(hold),  ACT(add_hidden), ACT(asyncrt_stamp), ACT(tally),
     ACT(nap),   ACT(demanding), ACT(asyncrt_use_malloc), ACT(asyncrt_use_vprintf),
     ACT(checked_count), ACT(say), ACT(slow_copy), ACT(toy_latch),
-    ACT(own_assert), ACT(store_when_told),
+    ACT(own_assert), ACT(store_when_told), ACT(neighbours), ACT(load_box),
 };
 
 }  // namespace

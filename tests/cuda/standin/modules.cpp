@@ -31,7 +31,7 @@ size_t read_stack_bytes(uint32_t symbol, const char* at, const char* end) {
 
 // The attributes of a section `.nv.info.KERNEL` that are needed here.
 void read_parameters(CUfunc_st& function, const char* at, const char* end) {
-    constexpr uint8_t HAS_PAYLOAD = 4, PARAMETER = 0x17;
+    constexpr uint8_t HAS_PAYLOAD = 4, PARAMETER = 0x17, LARGE_PARAMETER = 0x45;
     struct {
         uint8_t format, code;
         uint16_t length;
@@ -43,9 +43,9 @@ void read_parameters(CUfunc_st& function, const char* at, const char* end) {
     } body;
     for (; at < end; at += sizeof head + (head.format == HAS_PAYLOAD ? head.length : 0)) {
         std::memcpy(&head, at, sizeof head);
-        if (head.code != PARAMETER) continue;
+        if (head.code != PARAMETER && head.code != LARGE_PARAMETER) continue;
         std::memcpy(&body, at + sizeof head, sizeof body);
-        function.parameters[body.position] = {body.offset, body.bytes};
+        function.parameters[body.position] = {body.offset, head.code == PARAMETER ? body.bytes : body.flags & 0xffffu};
     }
 }
 
@@ -164,6 +164,10 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+    if (attribute == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
+        function->max_cluster_blocks = value ? 16 : 8;
+        return usable();
+    }
     if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > MAX_SHARED_BYTES)
         return CUDA_ERROR_INVALID_VALUE;
     function->max_dynamic_shared_bytes = value;
@@ -181,5 +185,10 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction, in
                                                      size_t shared_bytes) {
     int granules = (shared_bytes + RESERVED_SHARED_BYTES + 127) / 128, warps = (threads + 31) / 32;
     *blocks = std::min({32, 64 / warps, (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / 128 / granules});
+    return usable();
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int* blocks, CUfunction function, const CUlaunchConfig*) {
+    *blocks = function->max_cluster_blocks;
     return usable();
 }

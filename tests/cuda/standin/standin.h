@@ -16,6 +16,7 @@
 // - A capturing stream records its work. A call that a capture forbids fails, and invalidates it.
 // - A user object is destroyed on a thread of the driver's, after the last graph, executable and
 //   launch that holds it.
+// - A patch of an executable graph affects only later launches, and keeps a copy's kind of memory.
 // - cuMemAlloc reuses freed addresses, but not buffer ids. Only its memory has IPC handles.
 //
 // It reads the parameters and variables of real cubins, but runs no machine code: kernels.cpp acts
@@ -54,6 +55,7 @@ struct CUfunc_st {
     int max_dynamic_shared_bytes = 48 << 10;
     size_t stack_bytes = 0;
     uint64_t entry = 0;  // the address of its code, where the real driver keeps that
+    int max_cluster_blocks = 8;
 };
 
 struct CUmod_st {
@@ -72,12 +74,20 @@ struct Launch {
     unsigned shared_bytes;
     std::vector<std::string> arguments;
     uint64_t grid_id = 0;  // which counts launches
+    unsigned cluster[3] = {1, 1, 1};
 
     template <class T> T argument(size_t position) const {
         T value{};
         std::memcpy(&value, arguments.at(position).data(), sizeof value);
         return value;
     }
+};
+
+// What the stand-in keeps in a CUtensorMap, of which it reads two axes.
+struct TiledMap {
+    CUdeviceptr address;
+    uint64_t shape[2], stride;
+    uint32_t box[2];
 };
 
 constexpr size_t MEMORY_BYTES = size_t(4) << 30;
@@ -107,6 +117,12 @@ void provide_for(CUfunction function);
 // streams.cpp
 // Waits for all streams to drain, and stalls all enqueuing until the lock is dropped.
 std::unique_lock<std::recursive_mutex> quiesce();
+
+// work.cpp
+// For memory that was there when the step was enqueued, and may have been freed since.
+char* reach_or_fault(CUdeviceptr address, size_t bytes);
+CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS& given, Launch& launch);
+CUresult set_attribute(Launch& launch, CUlaunchAttributeID id, const CUlaunchAttributeValue& value);
 
 // capture.cpp
 // For what cuda.h calls potentially unsafe calls: fails if a capture forbids them to this thread.

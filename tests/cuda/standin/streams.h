@@ -23,6 +23,12 @@ struct Step {
 struct CUgraph_st {
     std::vector<Step> steps;
     std::vector<std::shared_ptr<void>> user_objects;
+    std::vector<std::shared_ptr<CUgraphNode_st>> nodes;  // of those that were added by hand
+};
+
+struct CUgraphExec_st {
+    std::shared_ptr<const CUgraph_st> graph;  // a copy, which unfinished launches share
+    Marker last_launch;
 };
 
 struct Capture;

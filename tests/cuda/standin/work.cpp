@@ -31,12 +31,6 @@ CUresult enqueue(CUstream stream, Queue queue, std::function<void()> action, boo
     });
 }
 
-// For memory that was there when the step was enqueued, and may have been freed since.
-char* reach_or_fault(CUdeviceptr address, size_t bytes) {
-    if (char* backing = reach(address, bytes)) return backing;
-    throw CUDA_ERROR_ILLEGAL_ADDRESS;
-}
-
 template <class T> CUresult fill(CUdeviceptr to, T value, size_t count, CUstream stream) {
     if (to % sizeof(T) || !reach(to, count * sizeof(T))) return CUDA_ERROR_INVALID_VALUE;
     return enqueue(stream, Queue::compute, [=] {
@@ -53,6 +47,11 @@ CUresult wait_for_enqueued(CUstream stream) {
 }
 
 }  // namespace
+
+char* reach_or_fault(CUdeviceptr address, size_t bytes) {
+    if (char* backing = reach(address, bytes)) return backing;
+    throw CUDA_ERROR_ILLEGAL_ADDRESS;
+}
 
 CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned) {
     if (!reach(address, 8)) return CUDA_ERROR_INVALID_VALUE;
@@ -96,27 +95,56 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
     return fill(to, value, count, stream);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
-                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void** parameters, void**) {
-    uint64_t block = uint64_t(block_x) * block_y * block_z;
-    Launch launch{function, function->module->loaded, {grid_x, grid_y, grid_z},
-                  {block_x, block_y, block_z}, block * grid_x * grid_y * grid_z, shared_bytes, {}};
-    if (!launch.threads || block > 1024 || int(shared_bytes) > function->max_dynamic_shared_bytes)
+CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS& given, Launch& launch) {
+    uint64_t block = uint64_t(given.blockDimX) * given.blockDimY * given.blockDimZ;
+    CUfunction function = given.func;
+    launch = {function, function->module->loaded, {given.gridDimX, given.gridDimY, given.gridDimZ},
+              {given.blockDimX, given.blockDimY, given.blockDimZ},
+              block * given.gridDimX * given.gridDimY * given.gridDimZ, given.sharedMemBytes, {}};
+    if (!launch.threads || block > 1024 || int(launch.shared_bytes) > function->max_dynamic_shared_bytes)
         return CUDA_ERROR_INVALID_VALUE;
     for (auto& [position, parameter] : function->parameters)
-        launch.arguments.emplace_back(static_cast<char*>(parameters[position]), parameter.bytes);
+        launch.arguments.emplace_back(static_cast<char*>(given.kernelParams[position]), parameter.bytes);
     static std::atomic<uint64_t> launches;
     launch.grid_id = ++launches;
     provide_for(function);
-    TRY(enqueue(stream, Queue::compute, [=] { act_out(launch); }, true));
-    return getenv("CUDA_LAUNCH_BLOCKING") ? wait_for_enqueued(stream) : CUDA_SUCCESS;
+    return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchCooperativeKernel(CUfunction function, unsigned grid_x, unsigned grid_y,
-                                   unsigned grid_z, unsigned block_x, unsigned block_y,
-                                   unsigned block_z, unsigned shared_bytes, CUstream stream,
-                                   void** parameters) {
-    return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
-                          stream, parameters, nullptr);
+CUresult set_attribute(Launch& launch, CUlaunchAttributeID id, const CUlaunchAttributeValue& value) {
+    if (id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) return CUDA_SUCCESS;
+    if (id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) return CUDA_ERROR_INVALID_VALUE;
+    auto [x, y, z] = value.clusterDim;
+    if (int(x * y * z) > launch.function->max_cluster_blocks || launch.grid[0] % x || launch.grid[1] % y ||
+        launch.grid[2] % z)
+        return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    launch.cluster[0] = x, launch.cluster[1] = y, launch.cluster[2] = z;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* with, CUfunction function, void** parameters, void**) {
+    Launch launch;
+    TRY(describe_launch({function, with->gridDimX, with->gridDimY, with->gridDimZ, with->blockDimX, with->blockDimY,
+                         with->blockDimZ, with->sharedMemBytes, parameters, nullptr, nullptr, nullptr}, launch));
+    for (unsigned i = 0; i < with->numAttrs; i++) TRY(set_attribute(launch, with->attrs[i].id, with->attrs[i].value));
+    TRY(enqueue(with->hStream, Queue::compute, [=] { act_out(launch); }, true));
+    return getenv("CUDA_LAUNCH_BLOCKING") ? wait_for_enqueued(with->hStream) : CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void** parameters, void**) {
+    CUlaunchConfig with{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, nullptr, 0};
+    return cuLaunchKernelEx(&with, function, parameters, nullptr);
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                                const cuuint64_t* shape, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+    if (type != CU_TENSOR_MAP_DATA_TYPE_FLOAT32 || rank != 2 || swizzle) return CUDA_ERROR_NOT_SUPPORTED;
+    if (uintptr_t(map) % 64 || uintptr_t(address) % 16 || strides[0] % 16) return CUDA_ERROR_INVALID_VALUE;
+    TiledMap tiled{CUdeviceptr(address), {shape[0], shape[1]}, strides[0], {box[0], box[1]}};
+    std::memcpy(map, &tiled, sizeof tiled);
+    return usable();
 }

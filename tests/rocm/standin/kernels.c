@@ -147,6 +147,7 @@ static void run_twin(const hsa_kernel_dispatch_packet_t *packet, const struct tw
     const struct asyncrt_rocm_prefix *prefix = packet->kernarg_address;
     if (prefix[-1].tick != (UINT64_C(1000000) << 32) / CLOCK_KHZ)
         give_up("%s was told the wrong rate of the clock", kernel->name);
+    launch.step = prefix[-1].step;
     queue_set_preemptible(true);
     int error = cpu->launch(cpu->self, prefix[-1].lane, (uintptr_t)kernel->handle, &launch, arguments);
     queue_set_preemptible(false);

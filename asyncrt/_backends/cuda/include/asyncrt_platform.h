@@ -16,6 +16,9 @@ __device__ inline unsigned lane() {
     return bytes % ASYNCRT_LANES;
 }
 
+// A launch has no room to say this too.
+__device__ inline unsigned step() { return 0; }
+
 // Unlike a trap, this leaves the context alive, and barriers stop waiting for the thread.
 [[noreturn]] __device__ inline void exit_thread() {
     asm volatile("exit;" ::: "memory");

@@ -23,6 +23,7 @@ __device__ inline const asyncrt_rocm_prefix& prefix() {
 namespace asyncrt::platform {
 
 __device__ inline unsigned lane() { return rocm::prefix().lane; }
+__device__ inline unsigned step() { return rocm::prefix().step; }
 
 // The hardware can end only a whole wave. This takes the calling threads out of their wave, and ends
 // it when none is left. That holds only in code that is inlined into the kernel, because a caller

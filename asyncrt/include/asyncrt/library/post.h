@@ -70,8 +70,8 @@ __device__ inline void post(u32 kind, u32 payload_bytes, Fill fill) {
         out.halves(size, kind | platform::lane() << 16);
         out.word(running_sequence(platform::lane()));
         out.halves(blockIdx.x, blockIdx.y);
-        out.halves(blockIdx.z, threadIdx.x);
-        out.halves(threadIdx.y, threadIdx.z);
+        out.halves(blockIdx.z, threadIdx.x | threadIdx.y << 16);
+        out.halves(threadIdx.z, platform::step());
         fill(out);
         platform::fence();  // the program must see the whole message once it sees the stamp
         store(shared.stamps[ticket % ASYNCRT_SLOTS], ticket + 1);

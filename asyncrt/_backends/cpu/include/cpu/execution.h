@@ -114,6 +114,7 @@ ASYNCRT_CPU_INLINE asyncrt_cpu_fiber* give_way(unsigned state) {
 namespace asyncrt::platform {
 
 inline unsigned lane() { return cpu::running_block->lane; }
+inline unsigned step() { return cpu::running_block->step; }
 
 [[noreturn]] inline void exit_thread() { cpu::leave(ASYNCRT_CPU_EXITED); }
 

@@ -53,7 +53,7 @@ struct asyncrt_host;
 struct asyncrt_cpu_block {
     struct asyncrt_cpu_index grid, size, index;
     unsigned last_x; /* of the blocks that `fast` may run in one go */
-    unsigned lane, shared_bytes;
+    unsigned lane, step, shared_bytes;
     unsigned irregular;     /* in this pass, some fiber gave way elsewhere than at the barrier */
     unsigned votes, tally;  /* for the barrier being reached, and for the one last passed */
     unsigned reason;        /* set just before a deliberate trap */

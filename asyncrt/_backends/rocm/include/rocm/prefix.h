@@ -6,7 +6,7 @@
 #define ASYNCRT_ROCM_PREFIX_H
 
 struct asyncrt_rocm_prefix {
-    unsigned long long lane;
+    unsigned lane, step;
     unsigned long long tick; /* of the steady clock, in units of 2**-32 ns */
 };
 

@@ -1,0 +1,170 @@
+"""A replay of a graph: one command, which runs the script of a recording."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from .._backends.evidence import Sighting
+from .._errors import ArgumentError, KernelError
+from .._resources.allocation import Allocation
+from .._resources.programs import Function
+from .._resources.runtime import Runtime
+from .._resources.scripts import GraphIndex, Script
+from .copied_launch import CopiedLaunch
+from .execution import place_of
+from .launch import KernelWork, agrees
+from .steps import LaunchStep, Locate, RecordedStep
+
+_Error = TypeVar("_Error", bound=KernelError)
+
+_MAX_SHOWN = 8  # steps, in a message
+_MAX_WAIT_BYTES = 48 << 10  # so that a replay fits in its lane's ring
+
+
+class GraphName(NamedTuple):
+    """All that a replay keeps of its graph once it has ended."""
+
+    name: str
+    runtime: Runtime
+
+
+class Recording(NamedTuple):
+    """A graph as it was at one moment."""
+
+    index_: GraphIndex
+    steps: tuple[RecordedStep, ...]
+    varying: tuple[RecordedStep, ...]
+    script: Script | None  # unless some vary
+
+
+class Replay(KernelWork):
+    """It `keeps` its recording. An ordinary one is filled in by bindings/scheduler/replay.c."""
+
+    name = "replay"
+    function: Any  # a `GraphName`
+
+    _locate: Locate | None = None
+    _script: Script | None = None  # its own, if its recording has none
+
+    @property
+    def runtime(self) -> Runtime:  # type: ignore[override]
+        runtime: Runtime = self.function.runtime
+        return runtime
+
+    @property
+    def title(self) -> str:
+        return f"graph {self.function.name!r}"
+
+    @property
+    def recording(self) -> Recording:
+        (recording,) = self.kept
+        assert isinstance(recording, Recording)
+        return recording
+
+    @property
+    def launches(self) -> Sequence[LaunchStep]:
+        return [*self._launches().values()]
+
+    @property
+    def is_only_kernels(self) -> bool:  # type: ignore[override]
+        return all(isinstance(step, LaunchStep) for step in self.recording.steps)
+
+    def _launches(self, number: int = 0) -> dict[int, LaunchStep]:
+        """By index: that which the device says, if it does, or else all that run a kernel."""
+        steps = enumerate(self.recording.steps if self.kept else ())
+        found = {at: step for at, step in steps if isinstance(step, LaunchStep) and step.commands}
+        return {number - 1: found[number - 1]} if number - 1 in found else found
+
+    def _speakers(self, number: int) -> dict[int, LaunchStep]:
+        """Likewise, for a message."""
+        found = self._launches(number).items()
+        return {at: step for at, step in found if step.function.module.image.uses_channel}
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.plain &= not self.recording.varying
+
+    def approach(self) -> bytes | None:
+        if (waits := super().approach()) and len(waits) > _MAX_WAIT_BYTES:
+            problem = "too many buffers from from_dlpack(); record the arrays themselves"
+            raise ArgumentError(f"{self.describe()} would wait for {problem}")
+        return waits
+
+    def present_commands(self) -> bytes:
+        index, steps, _, script = self.recording
+        if script is None:
+            locate = self._locate or (lambda span: span)
+            text = b"".join(step.render(locate) if step.varies else step.commands for step in steps)
+            script = self._script = self.runtime.scripts.write(index, text)
+        return script.command
+
+    def over_copies(self, copy_of: Locate) -> KernelWork:
+        piece = Replay()
+        piece.declare(kept=(self.recording,))
+        piece._locate = copy_of
+        return piece
+
+    def handler(self, name: str, step: int) -> Callable[..., Any]:
+        modules = {each.function.module: None for each in self._speakers(step).values()}
+        found = [module.handler(name) for module in modules if module.has_handler(name)]
+        if any(each != found[0] for each in found):
+            problem = f"several modules of {self.title} have a hostcall {name!r}"
+            raise LookupError(f"{problem}, and the device does not say whose this is; rename one")
+        return found[0] if found else next(iter(modules)).handler(name)
+
+    def culprits(self, sighting: Sighting) -> dict[str, Any]:
+        found = self._launches(sighting.step)
+        return {"steps": [at for at, step in found.items() if agrees(step, sighting)]}
+
+    def function_seen(self, sighting: Sighting) -> Function | None:
+        steps = self._launches(sighting.step).values()
+        found = {step.function for step in steps if agrees(step, sighting)}
+        return found.pop() if len(found) == 1 else None
+
+    def writers(self, allocation: Allocation) -> dict[str, Any]:
+        locate, found = self._locate or (lambda span: span), self._launches().items()
+        writing = ((at, locate(span)) for at, step in found for span in step.writes)
+        return {"steps": sorted({at for at, span in writing if span.allocation is allocation})}
+
+    def _where(self, place: Sequence[int], **fields: Any) -> dict[str, Any]:
+        return super()._where(place, steps=[*self._speakers(place[-1])], **fields)
+
+    def error(self, kind: type[_Error], deed: str, *details: str, **fields: Any) -> _Error:
+        steps = self.recording.steps
+        indices = fields["steps"] = fields.get("steps") or [*self._launches()]
+        names = [*dict.fromkeys(steps[index].name for index in indices)]
+        fields["kernel"] = names[0] if len(names) == 1 else None
+        others = [each for each in fields.get("suspects", ()) if each != self.title]
+        fields["suspects"] = names + others
+        title = " or ".join(names) if 0 < len(names) <= 3 else f"of {self.title}"
+        return super().error(kind, deed, *self._list(indices), *details, title=title, **fields)
+
+    def _list(self, indices: list[int]) -> list[str]:
+        def recorded(index: int) -> str:
+            step = self.recording.steps[index]
+            return f"recorded at {place_of(step.code, step.instruction)}"
+
+        if len(indices) < 2:
+            return [f"in step {at} of {self.title}, {recorded(at)}" for at in indices]
+        steps, more = self.recording.steps, len(indices) - _MAX_SHOWN
+        return [
+            f"in one of {len(indices):,} steps of {self.title}:",
+            *(f"  step {at}, {steps[at].name}, {recorded(at)}" for at in indices[:_MAX_SHOWN]),
+            *[f"  and {more:,} more"] * (more > 0),
+        ]
+
+    def conclude(self, finished: bool) -> list[BaseException]:
+        for step in self.recording.varying if finished and not self.refusal else ():
+            if not isinstance(step, LaunchStep) and step.writes[0].allocation.mirror:
+                step.writes[0].allocation.note_mirrored()
+        return super().conclude(finished)
+
+    def ended(self) -> None:
+        if self._script or self._locate:  # or it grows a dict
+            self._script = self._locate = None
+        super().ended()
+
+
+class CopiedReplay(CopiedLaunch, Replay):
+    """On the CPU device, with arrays that its engine cannot reach."""
