@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from ._binding import extension
 from ._buffer import Buffer, Pointer
-from ._compiler.image import ParameterInfo
+from ._compiler.image import ParameterInfo, Preset
+from ._compiler.types import POINTER_BYTES
 from ._dlpack_codes import TYPES
 from ._dtypes import convert_scalar, element_bit
 from ._errors import ArgumentError, ClosedError, LaunchConfigError
@@ -51,13 +52,15 @@ def _scalar_dtype(parameter: ParameterInfo) -> np.dtype[Any]:
 
 
 def _argument_bytes(function: Function) -> int:
+    if preset := function.info.preset:
+        return preset.scratch_offset + POINTER_BYTES
     return max((each.offset + each.size for each in function.parameters), default=0)
 
 
 def make_plan(function: Function) -> Any:
     """None where every launch needs a closer look."""
     native, runtime = extension("scheduler"), function.module.runtime
-    if function.info.required_block or function.limits.required_cluster:
+    if function.info.required_block or function.info.preset or function.limits.required_cluster:
         return None
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
@@ -110,6 +113,8 @@ def pack_arguments(
                 value = _borrow_for(device, parameter, value, borrow(value, is_strided))
             elif is_strided and not isinstance(value, Buffer):
                 raise ValueError(f"got {args[place]!r}, and strided() is for an array's pointer")
+            if preset := function.info.preset:
+                _check_specialisation(preset, place, value)
             data = _pack(device, parameter, value)
         except (ValueError, ArgumentError) as error:
             name = f" {parameter.name!r}" if parameter.name else ""
@@ -123,6 +128,22 @@ def pack_arguments(
         value = value._buffer if isinstance(value, TensorMap) else value
         spans.append(value._span if isinstance(value, Buffer) else None)
     return bytes(packed), spans
+
+
+def _check_specialisation(preset: Preset, place: int, value: object) -> None:
+    """A value of the wrong kind is refused later."""
+    remedy = "compile it with such an argument too"
+    if place in preset.constants:
+        constant = preset.constants[place]
+        if not (value is constant or (np.isscalar(value) and value == constant)):
+            raise ValueError(f"got {value!r}, and Triton compiled that constant in; {remedy}")
+    elif divisor := preset.divisors.get(place):
+        number: Any = value.address if isinstance(value, Pointer) else value
+        if isinstance(value, Buffer):
+            number = value.address + value._span.allocation.lead
+        if is_integer(number) and operator.index(number) % divisor:
+            what = number if number is value else f"the address {number:#x}"
+            raise ValueError(f"{what} is no multiple of {divisor}, as Triton assumed; {remedy}")
 
 
 def _borrow_for(
@@ -212,6 +233,8 @@ def _own_buffer(device: DeviceLike, value: object, any_device: bool = False) -> 
 
 
 def _pack(device: DeviceLike, parameter: ParameterInfo, value: object) -> bytes:
+    if parameter.kind == "constant":
+        return b""
     if parameter.kind == "scalar":
         return convert_number(value, parameter.dtype, _scalar_dtype(parameter))
     if parameter.kind == "signal":

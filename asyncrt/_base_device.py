@@ -8,7 +8,7 @@ import operator
 import os
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _backends
 from ._backends.protocol import DeviceInfo
 from ._buffer import Buffer, ShapeLike, read_shape
+from ._compiler import triton_images
 from ._compiler.image import Image
 from ._compiler.request import make_request, read_image
 from ._compiler.sources import Sources
@@ -46,6 +47,13 @@ from ._services.placing import submit_placing
 from ._signal import Signal, read_count
 from ._values import is_integer, read_flag
 
+
+class _TritonKernel(Protocol):
+    metadata: Any
+    asm: Any
+
+
+Loadable = bytes | str | os.PathLike[str] | _TritonKernel
 Memory = Literal["device", "host"]
 _T = TypeVar("_T")
 _Queue = TypeVar("_Queue", bound=BaseQueue[Any])
@@ -154,12 +162,16 @@ class BaseDevice(Generic[_Queue]):
 
         return await self._install(build, dict(hostcalls))
 
-    async def _load(
-        self, image: bytes | str | os.PathLike[str], signatures: Mapping[str, str] | None
-    ) -> Program:
+    async def _load(self, image: Loadable, signatures: Mapping[str, str] | None) -> Program:
         def inspect() -> tuple[Image, Sources]:
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
-            return compiler.inspect(*read_image(image, signatures)), Sources()
+            if not triton_images.is_compiled_kernel(image):
+                return compiler.inspect(*read_image(image, signatures)), Sources()
+            if signatures is not None:
+                message = "load() takes no signatures= with a kernel of Triton's, which has its own"
+                raise ArgumentError(message, parameter="signatures")
+            inspected = compiler.inspect(triton_images.binary_of(image), {})
+            return triton_images.with_signature(image, inspected), Sources()
 
         return await self._install(inspect, {})
 

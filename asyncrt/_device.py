@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from numpy.typing import ArrayLike
 
-from ._base_device import BaseDevice, Memory
+from ._base_device import BaseDevice, Loadable, Memory
 from ._buffer import Buffer, ShapeLike
 from ._dtypes import DType
 from ._errors import public
@@ -52,9 +52,9 @@ class Device(BaseDevice["Queue[Device]"]):
         return Module(self, await compiling)
 
     async def load(
-        self, image: bytes | str | os.PathLike[str], *, signatures: Mapping[str, str] | None = None
+        self, image: Loadable, *, signatures: Mapping[str, str] | None = None
     ) -> Module[Self]:
-        """Loads PTX, a cubin, a fatbin or a code object, given as bytes or as a path."""
+        """Loads Triton's compiled kernel, or the bytes or path of PTX or a GPU's binary."""
         return Module(self, await self._load(image, signatures))
 
     async def empty(

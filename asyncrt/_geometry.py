@@ -63,6 +63,21 @@ def _extent(function: Function, name: str, given: Extent, lowest: int) -> tuple[
     return (*sides, 1, 1)[:3]
 
 
+def with_preset(function: Function, given: Shape) -> Shape:
+    """For a kernel of Triton's, whose grid counts programs."""
+    if (preset := function.info.preset) is None:
+        return given
+    for name in "threads", "shared_bytes", "cluster":
+        value = getattr(given, name)
+        if value is not None and not (name == "shared_bytes" and is_integer(value) and not value):
+            _refuse(function, f"Triton has chosen all but grid=, so leave out {name}=", value)
+    programs = _extent(function, "grid", given.grid, 0)
+    grid = tuple(map(operator.mul, programs, preset.cluster))
+    cluster = preset.cluster if math.prod(preset.cluster) > 1 else None
+    cooperative = given.cooperative or preset.cooperative
+    return Shape(grid, given.block, None, preset.shared_bytes, cluster, cooperative)
+
+
 def check_geometry(function: Function, shape: Shape) -> Geometry:
     grid, block, threads, shared_bytes, cluster, _ = shape
     info, required = function.module.runtime.info, function.info.required_block

@@ -22,6 +22,7 @@ from ._geometry import (
     check_geometry,
     max_threads,
     resident_blocks,
+    with_preset,
 )
 from ._operation import Operation
 from ._operations.copied_launch import CopiedLaunch
@@ -32,6 +33,7 @@ from ._operations.stream_wait import mark_stream
 from ._part import DeviceLike
 from ._resources.allocation import Span
 from ._resources.programs import Function
+from ._resources.scratch import Scratch
 from ._scheduler import native
 from ._scheduler.work import NO_TIMEOUT, Lane, Work
 from ._services import arrays, dlpack
@@ -221,7 +223,7 @@ class Kernel(native.Callable):
         """Checks and packs a launch that the plan has not accepted."""
         function = self._function
         packed, spans = pack_arguments(self._device, function, args, borrow)
-        geometry = check_geometry(function, shape)
+        geometry = check_geometry(function, shape := with_preset(function, shape))
         for named in (*reads, *writes):
             if named.allocation.is_moved and not any(x and x.overlaps(named) for x in spans):
                 raise ArgumentError(
@@ -240,6 +242,14 @@ class Kernel(native.Callable):
             settings = *geometry, shape.cooperative
             work.commands = commands.launch(function.index, *settings, packed, maps)
         work.declare_arguments(spans, reads, writes)
+        if (preset := function.info.preset) and preset.scratch_bytes and work.commands:
+            if kind is DirectCall:
+                message = f"{self.name}() needs scratch memory, which only queue.launch() gives it"
+                raise ArgumentError(message)
+            size = preset.scratch_bytes * math.prod(geometry.grid)
+            scratch = Scratch(self._device._runtime, size, preset.scratch_alignment).whole
+            work.declare(reads=(scratch,))
+            work.relocations = [*work.relocations, (preset.scratch_offset, scratch)]
         work.signals = [each._cell for each in args if isinstance(each, Signal)]
         return work
 

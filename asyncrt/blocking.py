@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar, cast
 from numpy.typing import ArrayLike
 
 from . import _benchmark, _opening, testing
-from ._base_device import BaseDevice, Memory
+from ._base_device import BaseDevice, Loadable, Memory
 from ._buffer import Buffer, ShapeLike
 from ._dtypes import DType
 from ._errors import AsyncRTError
@@ -128,10 +128,8 @@ class Device(BaseDevice["Queue[Device]"]):
         )
         return Module(self, _wait(self, compiling))
 
-    def load(
-        self, image: bytes | str | os.PathLike[str], *, signatures: Mapping[str, str] | None = None
-    ) -> Module[Self]:
-        """Loads PTX, a cubin, a fatbin or a code object, given as bytes or as a path."""
+    def load(self, image: Loadable, *, signatures: Mapping[str, str] | None = None) -> Module[Self]:
+        """Loads Triton's compiled kernel, or the bytes or path of PTX or a GPU's binary."""
         return Module(self, _wait(self, self._load(image, signatures)))
 
     def empty(self, shape: ShapeLike, dtype: DType, *, memory: Memory = "device") -> Buffer[Self]:

@@ -25,6 +25,7 @@ WITH_ISOLATION = {
     "running again": r"isolation/test_idempotent.*(among_suspects|notice_nothing.*fault)",
     "graphs": r"graphs/test_failures.*(narrows|timeout|after_a_recovery)",
     "read-only memory": r"core/test_readonly.*survives",
+    "scratch memory and wgmma": r"core/test_(triton.*scratch|tensor_cores)",
     "guards": r"isolation/test_checked.*either_end",
     "functions": r"functions/test_(placing.*each_engine|ending.*(a_crash|a_kernels_fault))",
     "functions' tensors": r"libraries/test_functions.py::(?!.*(outlive|each_queue))",
@@ -38,7 +39,7 @@ ON_THE_DRIVER = {
     "calls that wait for kernels": r"cuda/test_blocking_calls.py::(?!.*isolated\])",
     "other libraries' streams and memory": r"cuda/test_(direct_calls|shared_arrays)",
     "workers' streams": r"cuda/test_functions",
-    "graphs, clusters and tensor maps": r"cuda/test_(graphs|hopper)",
+    "graphs, Hopper and Triton": r"cuda/test_(graphs|hopper|triton)",
     "stream slots": r"cuda/test_turns.py::(?!.*isolated\])",
     "the rest of the back end": r"cuda/test_(module_cache|occupancy|shortages)",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -50,7 +51,8 @@ class ParameterInfo:
     name: str | None
     type: str  # as C++ spells it: "const float*"
     # "struct" is anything passed as plain bytes, vectors too. "unknown" has only a size.
-    kind: Literal["scalar", "pointer", "struct", "signal", "unknown"]
+    # A "constant" was compiled in, and takes no bytes.
+    kind: Literal["scalar", "pointer", "struct", "signal", "unknown", "constant"]
     offset: int
     size: int
     # The NumPy name ("float32", "bfloat16", "bool") of a scalar, or of the elements that a pointer
@@ -65,12 +67,27 @@ class ParameterInfo:
 
 
 @dataclass(frozen=True)
+class Preset:
+    """What Triton has decided of a kernel's launches, and has assumed of their arguments."""
+
+    shared_bytes: int
+    cluster: tuple[int, ...]  # the blocks of one program, which is what a grid counts
+    cooperative: bool
+    scratch_offset: int  # of a hidden pointer, behind the parameters
+    scratch_bytes: int  # for each block
+    scratch_alignment: int
+    divisors: Mapping[int, int]  # of integers and addresses, by the parameter's position
+    constants: Mapping[int, object]  # likewise
+
+
+@dataclass(frozen=True)
 class KernelInfo:
     name: str  # what users look up: "saxpy", "image::blur", "scale<float>"
     symbol: str  # what the driver looks up
     parameters: tuple[ParameterInfo, ...]
     max_threads: int | None = None  # from `__launch_bounds__`, where the driver cannot tell
     required_block: tuple[int, int, int] | None = None
+    preset: Preset | None = None
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,11 @@ def read_image(image: object, signatures: object) -> tuple[bytes, dict[str, str]
     if isinstance(image, os.PathLike) or (isinstance(image, str) and "\n" not in image):
         path = _line("image", os.fsdecode(image), is_path=True)
         return _read(path, MAX_IMAGE_BYTES, "image"), dict(signatures)
-    raise _wrong("image", image, "bytes or a path; for PTX text, pass text.encode()")
+    raise _wrong(
+        "image",
+        image,
+        "bytes, a path or a kernel that Triton has compiled; for PTX text, pass text.encode()",
+    )
 
 
 def line_directive(name: str) -> str:

@@ -124,6 +124,15 @@ void load_box(const Launch& launch) {
         }
 }
 
+// In test_triton.py.
+void report(const Launch& launch) {
+    bool has_scratch = launch.argument<CUdeviceptr>(2);
+    if (has_scratch) through<int>(launch, 2, launch.grid[0] * 64 - 1) = 1;
+    unsigned facts[] = {launch.grid[0], launch.block[0], launch.shared_bytes, launch.cluster[0],
+                        launch.argument<unsigned>(1), has_scratch};
+    for (size_t i = 0; i < std::size(facts); i++) through<unsigned>(launch, 0, i) = facts[i];
+}
+
 void asyncrt_stamp(const Launch& launch) {
     through<uint64_t>(launch, 0) = nanoseconds(system_clock::now().time_since_epoch()).count();
 }
@@ -134,7 +143,7 @@ const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
     ACT(trap),  ACT(endless), ACT(hold),  ACT(add_hidden), ACT(asyncrt_stamp), ACT(tally),
     ACT(nap),   ACT(demanding), ACT(asyncrt_use_malloc), ACT(asyncrt_use_vprintf),
     ACT(checked_count), ACT(say), ACT(slow_copy), ACT(toy_latch),
-    ACT(own_assert), ACT(store_when_told), ACT(neighbours), ACT(load_box),
+    ACT(own_assert), ACT(store_when_told), ACT(neighbours), ACT(load_box), ACT(report),
 };
 
 }  // namespace
