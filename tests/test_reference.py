@@ -13,9 +13,10 @@ from asyncrt.__main__ import _parser
 from asyncrt._compiler import cache, foreign, image, request
 from asyncrt._engine.control import lib
 from asyncrt._functions import messages
+from asyncrt._graph import MAX_STEPS
 from asyncrt._messages import formatting, records
 from asyncrt._operations import execution, transcript
-from asyncrt._resources import allocation
+from asyncrt._resources import allocation, scripts
 from asyncrt._resources.runtime import MAX_QUEUES
 from asyncrt._scheduler import failures
 from asyncrt._services import blame, locating, modules, profiling
@@ -117,6 +118,9 @@ def test_the_limits_are_the_real_ones():
         "open queues on a device": MAX_QUEUES,
         "those, streams with direct calls in flight, and captured calls that can fail or print, "
         "together": lib.ASYNCRT_LANES - 1,
+        "steps in a graph": MAX_STEPS,
+        "graphs that have been replayed, on a device": scripts.MAX_GRAPHS,
+        "their steps' arguments, with the old ones of pending replays": scripts.MAX_SCRIPT_BYTES,
         "signals on a device": lib.ASYNCRT_SIGNALS,
         "arguments of one `printf`, `raise` or hostcall": records.ARGUMENT_LIMIT,
         "one such call, with its format and strings": lib.ASYNCRT_MESSAGE_BYTES,
