@@ -1,6 +1,6 @@
 """`python -m benchmarks`. The sections options, memory, stalls and growth run on any device. The
 others need an NVIDIA GPU, CuPy, cuda.core and cc, and tensors needs PyTorch too. So do functions,
-with transformers, and candidates, with Triton."""
+with transformers, and timing and candidates, with Triton."""
 
 import argparse
 import json

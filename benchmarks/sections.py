@@ -23,6 +23,8 @@ AGAINST_PEERS = {
     "waiting": _BOTH,
     "kernels": _TRIO,
     "pipeline": _TRIO,
+    "graphs": _BOTH,
+    "timing": _TRIO,
     "recovery": _TRIO,
     "faults": _TRIO,
     "tensors": _BOTH,

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -83,6 +84,25 @@ def test_a_pipelines_trace_is_drawn(run, tmp_path):
     source.write_bytes(bytes(100))
     run(*example("pipeline.py"), source, tmp_path / "out", "--trace", trace)
     run(sys.executable, ROOT / "docs" / "plot_trace.py", trace, picture)
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@needs("tqdm")
+@needs("matplotlib")
+@pytest.mark.isolated
+def test_tune(run, tmp_path):
+    picture = tmp_path / "é tune.png"
+    choices = ["--size=128", "--tile", "32", "96", "--work", "2", "6", "--depth", "16", "24"]
+    ran = run(*example("tune.py"), *choices, "--plot", picture)
+    rows = [re.split(" {2,}", line.strip())[:4] for line in ran.stdout.splitlines()[1:]]
+    assert [" ".join(row) for row in rows] == [
+        "32 2 16 right",
+        "32 2 24 wrong",
+        *(f"32 6 {depth} does not compile" for depth in (16, 24)),
+        *(f"96 2 {depth} does not fit" for depth in (16, 24)),
+        *(f"96 6 {depth} faults" for depth in (16, 24)),
+    ]
+    assert "WORK must divide TILE" in ran.stdout and "100%" in ran.stderr
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
