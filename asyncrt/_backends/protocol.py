@@ -92,7 +92,7 @@ class Function(NamedTuple):
         blocks = occupancy.blocks_by_warps[(threads - 1) // occupancy.warp_size]
         if shared := shared_bytes + occupancy.shared_overhead:
             shared += -shared % occupancy.shared_granule
-            blocks = min(blocks, occupancy.shared_capacity // shared)
+            blocks = min(blocks, occupancy.shared_capacity // shared or 1)  # padding gives way
         return blocks * occupancy.multiprocessors
 
 

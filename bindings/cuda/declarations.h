@@ -277,12 +277,14 @@ struct asyncrt_cuda_api {
 struct asyncrt_cuda_function {
     void *function;
     bool needs_lane; /* its module uses the channel */
-    uint32_t parameter_count;
+    uint32_t static_shared_bytes, parameter_count;
     const uint32_t *offsets;
     uint64_t serial; /* unlike the handle, never used again */
 };
 
 enum { ASYNCRT_SPARE_STREAMS = 88 };
+/* A launch's refusal that is not the driver's, whose codes end at 999. */
+enum { ASYNCRT_NO_ROOM_FOR_LANE = 10000 };
 
 struct asyncrt_cuda_lane {
     void *stream; /* that of its latest operation: its slot's, or its own */
@@ -302,6 +304,7 @@ struct asyncrt_cuda {
     struct asyncrt_host *host;
     void *context;
     void *stamp_function;
+    uint32_t max_shared_bytes, shared_granule; /* of a block, whose share is a multiple of the second */
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];
     struct asyncrt_cuda_slot slots[ASYNCRT_MOST_STREAM_SLOTS];
     void *spares[ASYNCRT_SPARE_STREAMS];

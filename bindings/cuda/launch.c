@@ -15,6 +15,23 @@ static int encode(struct asyncrt_cuda *cuda, struct asyncrt_cuda_tensor_map *map
                                             ASYNCRT_CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 0);
 }
 
+/* Device code reads its lane back from the size of its dynamic shared memory: see
+ * asyncrt::platform::lane. A GPU gives out whole granules, so a size may shrink within its own.
+ * The last granule has room only for the low lanes, and the others keep out of it. */
+static bool spell_lane(struct asyncrt_cuda *cuda, const struct asyncrt_cuda_function *function, uint32_t lane,
+                       uint32_t *bytes) {
+    uint32_t asked = *bytes, room = cuda->max_shared_bytes - function->static_shared_bytes;
+    *bytes += (lane - asked) % ASYNCRT_LANES;
+    if (*bytes + cuda->shared_granule <= room) return true;
+    if (lane >= ASYNCRT_LOW_LANES) {
+        *bytes -= ASYNCRT_LANES;
+        return asked + ASYNCRT_LANES <= room;
+    }
+    __atomic_store_n(&cuda->host->channel->all_shared, cuda->max_shared_bytes, __ATOMIC_RELEASE);
+    *bytes = room - (room - lane) % ASYNCRT_LOW_LANES;
+    return true;
+}
+
 int asyncrt_cuda_with_call(struct asyncrt_cuda *cuda, uint32_t lane, uint64_t handle,
                            const struct asyncrt_launch *launch, const void *arguments,
                            asyncrt_cuda_use *use, void *data) {
@@ -33,9 +50,8 @@ int asyncrt_cuda_with_call(struct asyncrt_cuda *cuda, uint32_t lane, uint64_t ha
         if (code) return code;
     }
 
-    /* Device code reads its lane back from this size: see asyncrt::platform::lane. */
     uint32_t shared = launch->shared_bytes;
-    if (function->needs_lane) shared += (lane - shared) % ASYNCRT_LANES;
+    if (function->needs_lane && !spell_lane(cuda, function, lane, &shared)) return ASYNCRT_NO_ROOM_FOR_LANE;
 
     const uint32_t *grid = launch->grid;
     const uint16_t *block = launch->block;

@@ -1,5 +1,7 @@
 """Grids, blocks and shared memory: what runs, and which limit refuses the rest."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,30 @@ async def test_all_shared_memory_can_be_used_and_no_more(device):
     assert (caught.value.value, caught.value.limit) == (limit + 1, limit)
     device.queue.launch(kernel, out, room - 1, grid=1, block=1, shared_bytes=room)
     assert await device.queue.read(out) == 7
+
+
+async def test_a_kernel_with_an_assert_can_use_all_shared_memory(device):
+    source = """
+    __global__ void last(unsigned* out, int index, bool ok) {
+        __shared__ volatile char fixed[STATIC];
+        extern __shared__ volatile char bytes[];
+        fixed[STATIC - 1] = 3, bytes[index] = 4;
+        assert(ok);
+        *out = fixed[STATIC - 1] + bytes[index];
+    }"""
+    out, queues = await device.zeros(1, "u4"), [device.queue, device.create_queue()]
+    for static in 16, 4000:
+        kernel = (await device.compile(source, defines={"STATIC": static}))["last"]
+        room = device.info.max_shared_bytes - kernel.static_shared_bytes
+        assert kernel.max_resident_blocks(1, room) in (None, device.info.multiprocessors)
+        for queue, size in itertools.product(queues, [room, room - 100, room - 1000]):
+            shape, graph = {"grid": 1, "block": 1, "shared_bytes": size}, device.create_graph()
+            graph.launch(kernel, out, size - 1, False, **shape)
+            for failing in queue.launch(kernel, None, 0, False, **shape), queue.replay(graph):
+                with pytest.raises(asyncrt.KernelAssertionError):
+                    await failing
+            queue.launch(kernel, out, size - 1, True, **shape)
+            assert await queue.read(out) == 7
 
 
 @pytest.mark.devices("cuda")

@@ -204,6 +204,25 @@ async def test_a_kernel_finds_its_own_launch_among_several_queues(driver, isolat
             await launch
 
 
+async def test_a_kernel_finds_its_queue_with_little_shared_memory_to_spare(driver):
+    async with asyncrt.open_device("cuda") as device:
+        kernel, n = (await device.compile(KERNELS))["checked_count"], await device.zeros(1, "i4")
+        queues, most = (
+            [device.create_queue() for _ in range(999)],
+            device.info.max_shared_bytes,
+        )
+
+        def fail(queue, spare):
+            return queue.launch(kernel, n, 0, grid=1, block=1, shared_bytes=most - spare)
+
+        for index in 0, 125, 126, 894, 895, 998:
+            for spare in 1200, 1100, 1024, *[1023, 128, 127, 0] * (index < 126):
+                with pytest.raises(asyncrt.KernelAssertionError):
+                    await fail(queues[index], spare)
+        with pytest.raises(asyncrt.DriverError, match="only on the first 127 queues"):
+            await fail(queues[126], 0)
+
+
 @both_hostings
 async def test_out_of_memory_says_what_was_asked_and_what_is_free(driver, isolated):
     async with asyncrt.open_device("cuda", isolated=isolated) as device:

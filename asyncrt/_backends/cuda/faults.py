@@ -61,6 +61,12 @@ def explain_fault(fault: Fault) -> tuple[type[HardwareFaultError], str]:
 
 
 def explain_code(code: int) -> str:
+    if code == lib.ASYNCRT_NO_ROOM_FOR_LANE:
+        queues = lib.ASYNCRT_LOW_LANES - 1  # the runtime has a lane of its own
+        return (
+            "a kernel that can assert or print may use the last 1,023 bytes of shared memory only "
+            f"on the first {queues} queues; close some queues, or use less"
+        )
     return describe_code(code)
 
 

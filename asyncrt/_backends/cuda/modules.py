@@ -28,7 +28,11 @@ class Modules:
     def __init__(self, context: Context, device: int, info: DeviceInfo, stream: Any) -> None:
         self._context, self._device, self._info, self._stream = context, device, info, stream
         self._modules: dict[int, _Module] = {}
-        self._occupancy = _device_occupancy(device, info)
+        # No attribute gives the granule. These are the values in the toolkit's cuda_occupancy.h.
+        granule = 128 if device_attribute(device, "COMPUTE_CAPABILITY_MAJOR") >= 8 else 256
+        context.native.max_shared_bytes = info.max_shared_bytes
+        context.native.shared_granule = granule
+        self._occupancy = _device_occupancy(device, info, granule)
         self._has_clusters = device_attribute(device, "CLUSTER_LAUNCH")
 
     def load_image(self, binary: bytes) -> Any:
@@ -128,11 +132,11 @@ class Modules:
         while not context.attempt("cuFuncGetParamInfo", function, len(offsets), place, place + 1):
             offsets.append(place[0])
         kept.append(table := ffi.new("uint32_t[]", offsets))
-        fields = function, needs_lane, len(offsets), table, next(_serials)
+        fields = function, needs_lane, static, len(offsets), table, next(_serials)
         kept.append(handle := ffi.new("struct asyncrt_cuda_function *", fields))
         padding = (lib.ASYNCRT_LANES - 1) * needs_lane  # the most that a launch may add
         occupancy = self._kernel_occupancy(function, max_threads, static + padding)
-        limits = max_threads, static, room - padding, occupancy
+        limits = max_threads, static, room, occupancy
         return Function(number(handle), *limits, registers, local, *self._clusters(function))
 
     def _clusters(self, function: Any) -> tuple[int, tuple[int, ...] | None]:
@@ -177,7 +181,7 @@ def entry_point(function: Any) -> int:
     return int(ffi.cast("uint64_t *", function)[13])
 
 
-def _device_occupancy(device: int, info: DeviceInfo) -> Occupancy | None:
+def _device_occupancy(device: int, info: DeviceInfo, shared_granule: int) -> Occupancy | None:
     """The part that is the same for every kernel."""
     if not device_attribute(device, "COOPERATIVE_LAUNCH"):
         return None
@@ -187,6 +191,5 @@ def _device_occupancy(device: int, info: DeviceInfo) -> Occupancy | None:
         blocks_by_warps=b"",
         shared_capacity=device_attribute(device, "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
         shared_overhead=device_attribute(device, "RESERVED_SHARED_MEMORY_PER_BLOCK"),
-        # No attribute gives it. These are the values in the toolkit's cuda_occupancy.h.
-        shared_granule=128 if device_attribute(device, "COMPUTE_CAPABILITY_MAJOR") >= 8 else 256,
+        shared_granule=shared_granule,
     )

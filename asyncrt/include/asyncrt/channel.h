@@ -13,6 +13,7 @@
 
 enum {
     ASYNCRT_LANES = 1024,
+    ASYNCRT_LOW_LANES = 128, /* those that CUDA can name with no shared memory to spare */
     ASYNCRT_DEPTH = 512, /* operations of one lane that are submitted and not yet retired */
     ASYNCRT_SLOTS = 32768,
     ASYNCRT_SLOT_BYTES = 128,
@@ -84,7 +85,8 @@ struct asyncrt_channel {
     unsigned long long heap_address; /* program: device memory for asyncrt::malloc, zero-filled */
     unsigned long long heap_bytes;   /* program */
     unsigned long long consumed;     /* program: every ticket below this has been taken */
-    unsigned long long padding_of_program[12];
+    unsigned long long all_shared;   /* CUDA's engine: a block's most shared memory, once one has it */
+    unsigned long long padding_of_program[11];
     unsigned long long reserved;     /* device */
     unsigned long long signal_epoch; /* device: changes after any signal's value did */
     unsigned long long padding_of_device[14];

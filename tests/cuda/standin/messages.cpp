@@ -12,7 +12,11 @@ std::string in_whole_words(std::string bytes) {
     return bytes;
 }
 
-unsigned lane_of(const Launch& launch) { return launch.shared_bytes % ASYNCRT_LANES; }
+unsigned lane_of(const Launch& launch) {
+    unsigned total = (launch.shared_bytes + 127) / 128 * 128;
+    bool has_all = total && total == channel_of(launch).all_shared;
+    return launch.shared_bytes % (has_all ? ASYNCRT_LOW_LANES : ASYNCRT_LANES);
+}
 
 unsigned long long running_sequence(const Launch& launch) {
     return peek(channel_of(launch).counters[lane_of(launch)].completed) + 1;

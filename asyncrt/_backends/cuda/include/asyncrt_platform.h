@@ -6,14 +6,21 @@
 
 #include "asyncrt/channel.h"
 
+namespace asyncrt::detail {
+__device__ inline asyncrt_channel& channel();
+}
+
 namespace asyncrt::platform {
 
-// Device code has no stream id, so the driver pads each launch's dynamic shared memory until its
-// size spells the lane. Any function can read that size, and it takes no kernel parameter.
+// Device code has no stream id, so the engine pads each launch's dynamic shared memory until its
+// size spells the lane. Any function can read that size, and it takes no kernel parameter. A block
+// that has all shared memory has room for fewer digits: see bindings/cuda/launch.c.
 __device__ inline unsigned lane() {
-    unsigned bytes;
-    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
-    return bytes % ASYNCRT_LANES;
+    unsigned bytes, total;
+    asm("mov.u32 %0, %%dynamic_smem_size; mov.u32 %1, %%total_smem_size;" : "=r"(bytes), "=r"(total));
+    // Every GPU has this much, so most kernels are spared a trip over the bus.
+    bool has_all = total >= 64 << 10 && total == detail::channel().all_shared;
+    return has_all ? bytes % ASYNCRT_LOW_LANES : bytes % ASYNCRT_LANES;
 }
 
 // A launch has no room to say this too.
