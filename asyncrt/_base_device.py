@@ -201,7 +201,7 @@ class BaseDevice(Generic[_Queue]):
         if any(isinstance(span.allocation, Variable) for span in call.spans):
             message = "place() takes no variable of a module, which a recovery moves; copy it"
             raise ArgumentError(message)
-        work = make_run(self, call, call.spans, runtime.options.timeout, 0, caller)
+        work = make_run(self, call, (call.spans, []), runtime.options.timeout, 0, caller)
         work.idempotent = True
         submit_placing(runtime, work, placement := Placement(call))
         try:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from numbers import Number
 from types import FrameType, FunctionType
 from typing import Any, Generic, TypeVar
 
@@ -13,7 +14,7 @@ from ._buffer import Buffer
 from ._dlpack_codes import TYPES
 from ._errors import ArgumentError, ClosedError, public, refuse_pickling, text_of
 from ._functions import pickling
-from ._functions.arrays import BufferView
+from ._functions.arrays import BufferView, layout_with_gaps
 from ._functions.leases import Memory
 from ._operations.run import Run
 from ._part import DeviceLike
@@ -22,9 +23,10 @@ from ._resources.borrowed import Borrowed
 from ._resources.placements import PackedCall, Placement
 from ._scheduler.work import NO_TIMEOUT
 from ._services import dlpack
-from ._values import items_of
 
 _T = TypeVar("_T", covariant=True)
+_Key = tuple[object, int, int, object]  # equal for arrays that take the same bytes
+Accesses = tuple[list[Span], list[Span]]  # what is only read, and what may be written
 
 
 @public
@@ -112,30 +114,60 @@ def pack_call(
         raise ArgumentError(message, parameter="function")
     packer = _Packer(device)
     pickled, spans = packer.pack((function, args), f"{method}(): {name} or its arguments")
-    return PackedCall(name, pickled, spans, packer.placements, packer.kept)
+    return PackedCall(name, pickled, spans, packer.memory, packer.placements, packer.kept)
 
 
-def spans_named(device: DeviceLike, reads: object, call: PackedCall) -> list[Span]:
-    """`reads=` takes arrays, or whatever holds them, as the arguments do."""
-    is_one = hasattr(reads, "__dlpack__") or hasattr(reads, "keys")
-    spans, borrowed = [], {}
+def _key(span: Span, memory: Memory) -> _Key:
+    return span.allocation.contents, span.start, span.end, layout_with_gaps(memory.owner)
+
+
+def _read_names(
+    device: DeviceLike, reads: object, call: PackedCall
+) -> tuple[dict[_Key, Span], list[Span]]:
+    """`reads=` takes arrays, or whatever holds them. Those of placed objects are given apart."""
+    named, placed, borrowed = dict[_Key, Span](), list[Span](), {}
     for span in call.spans:
         if isinstance(span.allocation, Borrowed):
             borrowed[span.allocation.shift + span.start, span.size] = span
-    for each in [reads] if is_one else items_of(reads):
-        if each is not None:
-            found = (packer := _Packer(device, borrowed)).pack(each, "reads=")[1]
-            if not (found or packer.placements or hasattr(each, "__dlpack__")):
-                message = f"reads= takes arrays, or what holds some, not {text_of(each)}"
-                raise ArgumentError(message, parameter="reads")
-            spans += found
-    return spans
+    # A module may be iterable too, but its children are not all that it holds.
+    for each in reads if isinstance(reads, Iterator | list | tuple | set) else [reads]:
+        if isinstance(each, Number | str | bytes):
+            message = f"reads= takes arrays, or what holds some, not {text_of(each)}"
+            raise ArgumentError(message, parameter="reads")
+        spans = (packer := _Packer(device, borrowed)).pack(each, "reads=")[1]
+        named.update(zip(map(_key, spans, packer.memory), spans, strict=True))
+        placed += (span for placement in packer.placements for span in placement.call.spans)
+    return named, placed
+
+
+def _stand_in(span: Span) -> Span:
+    """Failures follow it as they do the span, but nothing is copied or mapped for it."""
+    if not (allocation := span.allocation).is_moved:
+        return span
+    return span._replace(allocation=Borrowed(allocation.scheduler, 0, 0, allocation.contents))
+
+
+def find_accesses(device: DeviceLike, call: PackedCall, reads: object) -> Accesses:
+    """An argument is only read if `reads` has it, or has an array without gaps around it."""
+    only_read, written = list[Span](), list[Span]()
+    if reads is None:
+        for span in call.spans:
+            (only_read if span.allocation.readonly else written).append(span)
+        return only_read, written
+    named, others = _read_names(device, reads, call)
+    solid = [span for (*_, gaps), span in named.items() if gaps is None]
+    keys = [*map(_key, call.spans, call.memory)]
+    for key, span in zip(keys, call.spans, strict=True):
+        is_read = key in named or span.allocation.readonly or any(x.covers(span) for x in solid)
+        (only_read if is_read else written).append(span)
+    others += (named[key] for key in named.keys() - keys)
+    return [*only_read, *map(_stand_in, others)], written
 
 
 def make_run(
     device: DeviceLike,
     call: PackedCall,
-    only_read: list[Span],
+    accesses: Accesses,
     timeout: float | None,
     priority: int,
     caller: FrameType,
@@ -143,12 +175,6 @@ def make_run(
     work = Run(device._runtime, call, priority)
     work.timeout = timeout or NO_TIMEOUT
     work.code, work.instruction = caller.f_code, caller.f_lasti
-    if call.spans or only_read:
-        named = {(id(x.allocation.contents), x.start, x.end) for x in only_read}
-        reads, writes = [x for x in only_read if not x.allocation.is_moved], list[Span]()
-        for span in call.spans:
-            is_named = (id(span.allocation.contents), span.start, span.end) in named
-            is_read = is_named or span.allocation.readonly or any(x.covers(span) for x in only_read)
-            (reads if is_read else writes).append(span)
-        work.declare(tuple(reads), tuple(writes))
+    if any(accesses):
+        work.declare(tuple(accesses[0]), tuple(accesses[1]))
     return work

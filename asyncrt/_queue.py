@@ -28,7 +28,7 @@ from ._operations.call import Call
 from ._operations.launch import KernelWork
 from ._operations.replay import Replay
 from ._part import AnyDevice, Part
-from ._placed import Placed, make_run, pack_call, spans_named
+from ._placed import Placed, find_accesses, make_run, pack_call
 from ._resources.allocation import Span
 from ._resources.runtime import Runtime
 from ._scheduler.native import holds_lock
@@ -320,8 +320,8 @@ class BaseQueue(Part[AnyDevice]):
         device, caller = self._device, sys._getframe(1)
         seconds = read_timeout(self._runtime.options.timeout if timeout is None else timeout)
         call = pack_call(device, "run", function, args)
-        only_read = [] if reads is _NONE else spans_named(device, reads, call)
-        work = make_run(device, call, only_read, seconds, self._priority, caller)
+        accesses = find_accesses(device, call, None if reads is _NONE else reads)
+        work = make_run(device, call, accesses, seconds, self._priority, caller)
         work.idempotent = read_flag(idempotent, "idempotent")
         return self._submit(work, after)
 

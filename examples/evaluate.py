@@ -24,7 +24,7 @@ from tqdm import tqdm
 import asyncrt
 from asyncrt import blocking
 
-TOLERANCE = {"rtol": 1e-2, "atol": 1e-2}
+TOLERANCE = {"rtol": 1e-2, "atol": 1e-2, "equal_nan": True}
 TIMED_CALLS = 20
 VERDICTS = [
     (asyncrt.CompileError, "does not compile"),
@@ -50,6 +50,11 @@ def build(kind, settings, where):
 
 def copies(values, where):
     return [x.to(where, copy=True) if torch.is_tensor(x) else x for x in values]
+
+
+def bytes_of(tensor):
+    """Unlike numbers, these are equal even where they are NaN."""
+    return tensor.cpu().contiguous().view(-1).view(torch.uint8)
 
 
 def microseconds(call, where):
@@ -100,7 +105,7 @@ class Problem:
 
     def check(self, inputs, output, time):
         for number, (used, original) in enumerate(zip(inputs, self.inputs, strict=True), 1):
-            if torch.is_tensor(used) and not torch.equal(used.cpu(), original):
+            if torch.is_tensor(used) and not torch.equal(bytes_of(used), bytes_of(original)):
                 return "overwrites its input", f"input {number}"
         try:
             torch.testing.assert_close(output.cpu(), self.expected, **TOLERANCE)
@@ -128,10 +133,12 @@ class Judge:
         output = torch.full_like(self.problem.expected, torch.nan, device=self.where)
         count = output.numel()
 
-        def launch(*arguments):
-            return queue.launch(kernel, *arguments, count, threads=count, timeout=self.timeout)
+        def launch(*arguments, writes=()):
+            options = {"threads": count, "writes": writes, "timeout": self.timeout}
+            return queue.launch(kernel, *arguments, count, **options)
 
-        launch(*inputs, output).result()
+        # A candidate can cast `const` away.
+        launch(*inputs, output, writes=[x for x in inputs if torch.is_tensor(x)]).result()
         spares = [self.device.array(x) if torch.is_tensor(x) else x for x in [*inputs, output]]
         timing = blocking.benchmark(queue, lambda: launch(*spares), flush_cache=False, seconds=0.02)
         return output, timing.median_ns / 1e3

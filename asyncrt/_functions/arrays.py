@@ -95,6 +95,20 @@ def reduce_array(value: Any, place: Place, listed: Lister, compact: bool) -> Red
     return None
 
 
+def layout_with_gaps(array: Any) -> tuple[object, ...] | None:
+    """Of an array that `reduce_array` has listed. `None` if it takes every byte that it spans."""
+    if hasattr(array, "stride"):
+        strides = [each * array.itemsize for each in array.stride()]
+    elif not (strides := getattr(array, "strides", [])):
+        return None
+    axes, reach = sorted(zip(map(abs, strides), array.shape, strict=True)), array.itemsize
+    for stride, side in axes:
+        if side > 1 and stride > reach:
+            return array.itemsize, *axes
+        reach += (side - 1) * stride
+    return None
+
+
 def _is_at(device: Any, place: Place) -> bool:
     return (TORCH_DEVICES.get(device.type), device.index or 0) == place
 

@@ -88,6 +88,7 @@ def test_evaluate(torch, where, tmp_path):
     for name, source in {
         "cuda_hang.cu": plain.replace("if", nap),
         "cuda_in_place.cu": plain.replace("const ", "").replace("out[i] =", "out[i] = x[i] ="),
+        "cuda_cast.cu": plain.replace("out[i] =", "out[i] = ((float*)x)[i] ="),
         "torch é.py": clamp,
         "torch_hang.py": clamp.replace("return", "__import__('time').sleep(99); return"),
         "torch_nan.py": clamp.replace("(x + y)", "(x * torch.nan)"),
@@ -112,6 +113,7 @@ def test_evaluate(torch, where, tmp_path):
     assert ran.returncode == 0 and "100%" in ran.stderr, ran.stderr
     expected = {
         "cuda_bad_index.cu": "faults",
+        "cuda_cast.cu": "overwrites its input",
         "cuda_hang.cu": "hangs",
         "cuda_in_place.cu": "overwrites its input",
         "cuda_no_relu.cu": "wrong",
@@ -147,3 +149,12 @@ def test_evaluate_on_ray(torch, where, tmp_path):
 def test_a_short_stress(torch, where):
     options = ["--device", where, "--count", "2000", "--shared-gpu"]
     assert run_python("-Werror", "-m", "stress.functions", *options).startswith("ok")
+
+
+def test_evaluate_takes_nan_as_a_value(torch, where, tmp_path):
+    source = (EXAMPLES / "candidates/reference.py").read_text().replace("16), ", "16).log(), ")
+    assert ".log()" in source
+    (tmp_path / "reference.py").write_text(source)
+    (tmp_path / "same.py").write_text(source.replace("Model(", "ModelNew("))
+    output = run_python(EXAMPLES / "evaluate.py", tmp_path, ASYNCRT_DEVICE=where)
+    assert verdicts_in(output) == {"same.py": "right"}

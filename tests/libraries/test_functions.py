@@ -139,6 +139,51 @@ def test_a_failure_spoils_tensors_but_not_a_module_that_is_named(shared, torch, 
         failed.result()
 
 
+def spoiled_by_a_failure(queue, arguments, reads, probes):
+    """Whether work that names each probe in `reads=`, and has no arguments, is stopped."""
+    failed = queue.run(lambda *_: 1 / 0, *arguments, reads=reads)
+    found = []
+    for each in [queue.run(int, reads=probe) for probe in probes]:
+        try:
+            found.append(bool(each.result()))
+        except asyncrt.DependencyError:
+            found.append(True)
+    with pytest.raises(ZeroDivisionError):
+        failed.result()
+    return found
+
+
+def test_reads_takes_any_module_whole(shared, torch, where):
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU()).to(where)
+    model.own = torch.nn.Parameter(torch.ones(2, device=where))
+    probes = [model[0].weight, model.own]
+    for reads in model, [model], model.parameters(), model.state_dict().values():
+        assert spoiled_by_a_failure(shared.queue, [model], reads, probes) == [False, False]
+    for reads in model[1], {}, None:
+        assert spoiled_by_a_failure(shared.queue, [model], reads, probes) == [True, True]
+
+
+def test_a_view_in_reads_does_not_stand_for_its_gaps(shared, run, torch, where):
+    m = torch.ones(3, 3, device=where)
+    sides, middle = m[:, ::2], m[:, 1]
+    run(lambda source, to: to.copy_(source.sum(-1)).numel(), sides, middle, reads=sides)
+    assert m.tolist() == [[1, 2, 1]] * 3
+    for argument, reads, is_spoiled in [
+        (middle, sides, True),
+        (m, sides, True),
+        (sides, m[:, ::2], False),
+        (middle, m.T, False),
+        (m[0], m[0].expand(5, 3), False),
+    ]:
+        assert spoiled_by_a_failure(shared.queue, [argument], reads, [m]) == [is_spoiled]
+
+
+def test_reads_makes_a_run_depend_on_the_arrays_of_a_placed_object(shared):
+    x, other = shared.zeros(4, "i4"), shared.zeros(4, "i4")
+    probes = [shared.place(id, each) for each in (x, other)]
+    assert spoiled_by_a_failure(shared.queue, [x], None, probes) == [True, False]
+
+
 def test_a_tensor_whose_memory_has_gone_is_refused(shared, torch, where):
     (x := torch.ones(4, device=where)).untyped_storage().resize_(0)
     with pytest.raises(asyncrt.ArgumentError, match="resized"):
