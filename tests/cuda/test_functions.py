@@ -60,6 +60,24 @@ async def test_a_standby_maps_the_programs_arrays_for_what_is_placed(driver):
 
 
 @one_loop
+@both_hostings
+async def test_failure_follows_arrays_that_are_only_named(driver, isolated):
+    async with asyncrt.open_device("cuda", isolated=isolated) as device:
+        queue, array = device.queue, toy.FastArray.of([0], "i4")
+        count = (await device.compile(KERNELS))["checked_count"]
+        names = [device.from_dlpack(array), await device.place(id, device.from_dlpack(array))]
+        failed = queue.launch(count, array, 0, threads=1, block=1, writes=[array])
+        for each in [queue.run(int, reads=name) for name in names]:
+            with pytest.raises(asyncrt.DependencyError):
+                await each
+        with pytest.raises(asyncrt.KernelAssertionError):
+            await failed
+        queue.launch(count, array, 1, threads=1, block=1, writes=[array])
+        assert await queue.run(int, reads=names) == 0
+        assert array.tolist() == [1]
+
+
+@one_loop
 @pytest.mark.parametrize("locates", [False, True])
 async def test_another_librarys_fault_is_the_functions(driver, locates):
     async with asyncrt.open_device("cuda", isolated=True, locate_faults=locates) as device:
