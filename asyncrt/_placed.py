@@ -14,7 +14,7 @@ from ._buffer import Buffer
 from ._dlpack_codes import TYPES
 from ._errors import ArgumentError, ClosedError, public, refuse_pickling, text_of
 from ._functions import pickling
-from ._functions.arrays import BufferView, layout_with_gaps
+from ._functions.arrays import BufferView, gaps_of
 from ._functions.leases import Memory
 from ._operations.run import Run
 from ._part import DeviceLike
@@ -118,7 +118,7 @@ def pack_call(
 
 
 def _key(span: Span, memory: Memory) -> _Key:
-    return span.allocation.contents, span.start, span.end, layout_with_gaps(memory.owner)
+    return span.allocation.contents, span.start, span.end, gaps_of(memory.owner)
 
 
 def _read_names(

@@ -1,4 +1,4 @@
-"""The ranges of addresses that arrays take, where those which overlap are copied as one."""
+"""The ranges of addresses that arrays take. Those that overlap are copied as one."""
 
 from __future__ import annotations
 
@@ -16,6 +16,16 @@ def merged(ranges: Iterable[range]) -> list[range]:
         else:
             wholes.append(each)
     return wholes
+
+
+def layout_if_gapped(shape: Iterable[int], strides: Iterable[int], itemsize: int) -> object:
+    """`None` for an array that takes every byte that it spans. The strides are in bytes."""
+    axes, reach = sorted(zip(map(abs, strides), shape, strict=True)), itemsize
+    for stride, side in axes:
+        if side > 1 and stride > reach:
+            return itemsize, *axes
+        reach += (side - 1) * stride
+    return None
 
 
 def index_of(wholes: list[range], address: int) -> int:

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from .._binding import extension
 from .._dlpack_codes import CUDA, TORCH_DEVICES, TYPES, read_request
 from .._errors import ArgumentError
+from .._ranges import layout_if_gapped
 from .leases import Memory
 
 Place = tuple[int, int]  # DLPack's kind of device, and its number
@@ -95,18 +96,13 @@ def reduce_array(value: Any, place: Place, listed: Lister, compact: bool) -> Red
     return None
 
 
-def layout_with_gaps(array: Any) -> tuple[object, ...] | None:
-    """Of an array that `reduce_array` has listed. `None` if it takes every byte that it spans."""
+def gaps_of(array: Any) -> object:
+    """As `layout_if_gapped`, for a tensor, a CuPy array or a buffer."""
     if hasattr(array, "stride"):
         strides = [each * array.itemsize for each in array.stride()]
-    elif not (strides := getattr(array, "strides", [])):
-        return None
-    axes, reach = sorted(zip(map(abs, strides), array.shape, strict=True)), array.itemsize
-    for stride, side in axes:
-        if side > 1 and stride > reach:
-            return array.itemsize, *axes
-        reach += (side - 1) * stride
-    return None
+    else:
+        strides = getattr(array, "strides", [])
+    return layout_if_gapped(array.shape, strides, array.itemsize) if strides else None
 
 
 def _is_at(device: Any, place: Place) -> bool:

@@ -56,6 +56,7 @@ class Allocation(native.Allocation):
     host_only = False  # the engine cannot reach it
     is_moved = False  # kernels see it at another address than the program does
     lead = 0  # from the start of a strided array's span to its first element
+    gaps: object = None  # the layout of a strided array that leaves out bytes of its span
     exported = False  # another library's streams may still use it after it is dropped
     _loans: weakref.WeakSet[Loan] | None = None
 
@@ -160,6 +161,8 @@ class Span(NamedTuple):
 
     def covers(self, other: Span) -> bool:
         within = self.start <= other.start and other.end <= self.end
+        if gaps := self.allocation.gaps:
+            within = self[1:] == other[1:] and gaps == other.allocation.gaps
         return within and self.allocation.contents is other.allocation.contents
 
     def part(self, offset: int, size: int) -> Span:

@@ -12,6 +12,7 @@ import numpy as np
 from .._binding import extension
 from .._dlpack_codes import CPU, TYPES
 from .._errors import DriverError
+from .._ranges import layout_if_gapped
 from .._resources.allocation import Allocation, Loan, Span
 from .._resources.borrowed import Borrowed, HostArray, Mark, Remote
 from .._resources.exports import reveal
@@ -97,7 +98,7 @@ def _borrowing(allocation: Borrowed, view: arrays.View) -> Borrowing:
         reaches = [(side - 1) * stride for side, stride in zip(view.shape, strides, strict=True)]
         before = -sum(each for each in reaches if each < 0)
         after = sum(each for each in reaches if each > 0) + itemsize
-        allocation.lead = before
+        allocation.lead, allocation.gaps = before, layout_if_gapped(view.shape, strides, itemsize)
     first = view.address - allocation.shift
     return Borrowing(Span(allocation, first - before, first + after), view.shape, view.dtype)
 

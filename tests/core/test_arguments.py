@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import asyncrt
 from asyncrt._geometry import Shape
+from asyncrt._kernel import _spans
 from asyncrt._operations.launch import KernelWork
 
 SOURCE = """
@@ -115,7 +116,7 @@ async def test_the_plan_in_c_accepts_only_what_python_does_and_packs_the_same_by
         "__global__ void k(signed char, unsigned short, int, unsigned long long, float, double,"
         " float2*) {}"
     )
-    kernel, queue = module["k"], device.queue
+    kernel = module["k"]
     floats, ints = await device.zeros(8, "f4"), await device.zeros(8, "i4")
     edges = st.sampled_from([2**n + d for n in (7, 8, 16, 31, 53, 63, 64) for d in (-1, 0)])
     odd = st.one_of(edges, edges.map(lambda n: ~n), st.floats(), st.none(), st.booleans())
@@ -139,8 +140,8 @@ async def test_the_plan_in_c_accepts_only_what_python_does_and_packs_the_same_by
         reads = [floats[1:]] if place % 2 else ()
         quick = KernelWork()
         if kernel._plan.prepare(device._runtime.scheduler, quick, arguments, reads, ints, *shape):
-            named = queue._spans(reads, "reads"), queue._spans(ints, "writes")
-            full = kernel._pack(arguments, Shape(*shape, False), None, *named)
+            named = _spans(device, reads, "reads"), _spans(device, ints, "writes")
+            full = kernel._pack(arguments, Shape(*shape, None, False), None, *named)
             assert (full.commands, full.reads, full.writes) == (
                 quick.commands,
                 quick.reads,

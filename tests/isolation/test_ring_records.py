@@ -7,7 +7,7 @@ import pytest
 
 from asyncrt._engine.control import Control, Message, ffi, lib, read_messages
 
-HEADER = struct.Struct("=IHHQ6I")
+HEADER = struct.Struct("=IHHQ3I3H2xI")
 SLOT, SLOTS, LONGEST = lib.ASYNCRT_SLOT_BYTES, lib.ASYNCRT_SLOTS, lib.ASYNCRT_MESSAGE_BYTES
 
 
@@ -22,7 +22,7 @@ class Ring:
         """Fills the slots of a random message. Returns its ticket, and the message."""
         chance, ticket = self.chance, self.channel.reserved
         size = chance.choice([HEADER.size, SLOT, SLOT + 1, LONGEST, chance.randint(40, LONGEST)])
-        kind, sequence, *place = [chance.randrange(1 << 16) for _ in range(8)]
+        kind, sequence, *place = [chance.randrange(1 << 16) for _ in range(9)]
         lane = chance.randrange(lib.ASYNCRT_LANES, 1 << 16)  # these all stay in the ring's order
         message = Message(kind, lane, sequence, place, chance.randbytes(size - HEADER.size))
         data = HEADER.pack(size, kind, lane, sequence, *place) + message.payload

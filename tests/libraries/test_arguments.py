@@ -127,6 +127,23 @@ def test_views_share_their_memory(library, kernels, blocking_device):
         assert blocking_device.queue.read(buffer).result().tolist() == [2, 5, 8]
 
 
+async def test_a_view_in_reads_does_not_stand_for_its_gaps(device, library):
+    module, matrix = await device.compile(KERNELS), library.array(np.arange(9).reshape(3, 3))
+    sides, middle = asyncrt.strided(matrix[:, ::2]), asyncrt.strided(matrix[:, 1])
+    queue, one = device.queue, {"grid": 1, "block": 1}
+    await queue.launch(module["copy_strided"], sides, 3, middle, 3, grid=1, block=3, reads=sides)
+    assert matrix[:, 1].tolist() == [0, 3, 6]
+    for argument, outcome in (sides, type(None)), (middle, asyncrt.DependencyError):
+        failed = queue.launch(module["fail"], argument, **one, reads=sides)
+        try:
+            result = await queue.launch(module["add_one"], matrix, None, 0, **one)
+        except asyncrt.DependencyError as error:
+            result = error
+        assert isinstance(result, outcome)
+        with pytest.raises(asyncrt.KernelAssertionError):
+            await failed
+
+
 async def test_queued_launches_see_each_others_results(device, library):
     add_one = (await device.compile(KERNELS))["add_one"]
     x, y, gate = library.zeros(4), library.zeros(4), device.create_signal()
