@@ -8,6 +8,8 @@ import asyncrt
 
 from .kit import KERNELS
 
+pytestmark = pytest.mark.devices("cpu", "cuda")
+
 
 async def test_a_replay_reads_arrays_as_their_stream_leaves_them(device, library):
     module, graph = await device.compile(KERNELS), device.create_graph()

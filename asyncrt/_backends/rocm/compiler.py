@@ -97,6 +97,7 @@ class Compiler:
             "-fbracket-depth=4096",  # which also limits how many parameters the probe can take
             "-fcheck-new",  # which gives null when the heap is full
             "-Wno-c++11-narrowing",  # which NVRTC and GCC only warn of
+            *("-Wunused-variable", "-Wno-error=unused-variable"),  # as NVRTC warns
             # As hipcc does: inline all that may be inlined.
             *("-mllvm", "-amdgpu-function-calls=false"),
             *(f"-DHIP_INCLUDE_HIP_AMD_DETAIL_HIP_{part}_H" for part in _SKIPPED_PARTS),
