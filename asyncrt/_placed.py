@@ -25,7 +25,7 @@ from ._scheduler.work import NO_TIMEOUT
 from ._services import dlpack
 
 _T = TypeVar("_T", covariant=True)
-_Key = tuple[object, int, int, object]  # equal for arrays that take the same bytes
+_Bytes = tuple[int, int, object]  # an array's address, size and gaps
 Accesses = tuple[list[Span], list[Span]]  # what is only read, and what may be written
 
 
@@ -45,8 +45,8 @@ class Placed(Generic[_T]):
 
 
 class _Packer(pickling.RequestPickler):
-    def __init__(self, device: DeviceLike, borrowed: Mapping[tuple[int, int], Span] = {}) -> None:
-        """`borrowed` has spans, by address and size, that need not be borrowed again."""
+    def __init__(self, device: DeviceLike, borrowed: Mapping[_Bytes, Span] = {}) -> None:
+        """`borrowed` has spans that need not be borrowed again."""
         runtime = device._runtime
         super().__init__(dlpack.place_of(runtime), runtime.options.isolated)
         self._device, self._borrowed = device, borrowed
@@ -83,8 +83,10 @@ class _Packer(pickling.RequestPickler):
         address, size, array = memory
         if isinstance(array, Buffer):
             return array._span
-        known = self._borrowed.get((address, size))
-        return known or dlpack.borrow_bytes(self._device._runtime, array, address, size)
+        known = self._borrowed.get((address, size, gaps := gaps_of(array)))
+        span = known or dlpack.borrow_bytes(self._device._runtime, array, address, size)
+        span.allocation.gaps = gaps
+        return span
 
 
 def _name_of(function: object) -> str:
@@ -114,28 +116,23 @@ def pack_call(
         raise ArgumentError(message, parameter="function")
     packer = _Packer(device)
     pickled, spans = packer.pack((function, args), f"{method}(): {name} or its arguments")
-    return PackedCall(name, pickled, spans, packer.memory, packer.placements, packer.kept)
-
-
-def _key(span: Span, memory: Memory) -> _Key:
-    return span.allocation.contents, span.start, span.end, gaps_of(memory.owner)
+    return PackedCall(name, pickled, spans, packer.placements, packer.kept)
 
 
 def _read_names(
     device: DeviceLike, reads: object, call: PackedCall
-) -> tuple[dict[_Key, Span], list[Span]]:
+) -> tuple[list[Span], list[Span]]:
     """`reads=` takes arrays, or whatever holds them. Those of placed objects are given apart."""
-    named, placed, borrowed = dict[_Key, Span](), list[Span](), {}
+    named, placed, borrowed = list[Span](), list[Span](), dict[_Bytes, Span]()
     for span in call.spans:
-        if isinstance(span.allocation, Borrowed):
-            borrowed[span.allocation.shift + span.start, span.size] = span
+        if isinstance(allocation := span.allocation, Borrowed):
+            borrowed[allocation.shift + span.start, span.size, allocation.gaps] = span
     # A module may be iterable too, but its children are not all that it holds.
     for each in reads if isinstance(reads, Iterator | list | tuple | set) else [reads]:
         if isinstance(each, Number | str | bytes):
             message = f"reads= takes arrays, or what holds some, not {text_of(each)}"
             raise ArgumentError(message, parameter="reads")
-        spans = (packer := _Packer(device, borrowed)).pack(each, "reads=")[1]
-        named.update(zip(map(_key, spans, packer.memory), spans, strict=True))
+        named += (packer := _Packer(device, borrowed)).pack(each, "reads=")[1]
         placed += (span for placement in packer.placements for span in placement.call.spans)
     return named, placed
 
@@ -148,19 +145,13 @@ def _stand_in(span: Span) -> Span:
 
 
 def find_accesses(device: DeviceLike, call: PackedCall, reads: object) -> Accesses:
-    """An argument is only read if `reads` has it, or has an array without gaps around it."""
     only_read, written = list[Span](), list[Span]()
-    if reads is None:
-        for span in call.spans:
-            (only_read if span.allocation.readonly else written).append(span)
-        return only_read, written
-    named, others = _read_names(device, reads, call)
-    solid = [span for (*_, gaps), span in named.items() if gaps is None]
-    keys = [*map(_key, call.spans, call.memory)]
-    for key, span in zip(keys, call.spans, strict=True):
-        is_read = key in named or span.allocation.readonly or any(x.covers(span) for x in solid)
+    named, others = ([], []) if reads is None else _read_names(device, reads, call)
+    names = set(named)  # which spares a whole model the search
+    for span in call.spans:
+        is_read = span in names or span.allocation.readonly or any(x.covers(span) for x in named)
         (only_read if is_read else written).append(span)
-    others += (named[key] for key in named.keys() - keys)
+    others += names.difference(call.spans)
     return [*only_read, *map(_stand_in, others)], written
 
 

@@ -97,12 +97,13 @@ def reduce_array(value: Any, place: Place, listed: Lister, compact: bool) -> Red
 
 
 def gaps_of(array: Any) -> object:
-    """As `layout_if_gapped`, for a tensor, a CuPy array or a buffer."""
-    if hasattr(array, "stride"):
-        strides = [each * array.itemsize for each in array.stride()]
-    else:
-        strides = getattr(array, "strides", [])
-    return layout_if_gapped(array.shape, strides, array.itemsize) if strides else None
+    """As `layout_if_gapped`, for a tensor or a CuPy array."""
+    if not hasattr(array, "stride"):
+        return layout_if_gapped(array.shape, array.strides, array.itemsize)
+    if array.is_contiguous():
+        return None
+    strides = [each * array.itemsize for each in array.stride()]
+    return layout_if_gapped(array.shape, strides, array.itemsize)
 
 
 def _is_at(device: Any, place: Place) -> bool:

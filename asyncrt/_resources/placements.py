@@ -6,7 +6,6 @@ import weakref
 from typing import NamedTuple
 
 from .._errors import DependencyError
-from .._functions.leases import Memory
 from .._scheduler.failures import headline
 from .._scheduler.native import next_number
 from .allocation import Loan, Span
@@ -17,7 +16,6 @@ class PackedCall(NamedTuple):
     name: str
     pickled: bytes  # the function and its arguments
     spans: list[Span]  # of the arrays in those
-    memory: list[Memory]  # likewise
     placements: list[Placement]
     kept: list[object]
 
@@ -38,7 +36,7 @@ class Placement:
     def keep(self, engine: Engine, spans: list[Span], seconds: float) -> None:
         """It has been made for the first time, over these spans."""
         self.outcomes[engine], self.seconds = None, seconds
-        self.call = self.call._replace(spans=spans, memory=[])
+        self.call = self.call._replace(spans=spans)
         self._loans = [Loan(span.allocation, f"the placed {self.call.name}()") for span in spans]
 
     def check(self, engine: Engine | None) -> None:
