@@ -18,6 +18,7 @@ MAILBOXES = 4096  # ASYNCRT_MAILBOXES
 _ASSERT = struct.Struct("<II")
 _RAISE = struct.Struct("<q")
 _HOSTCALL = struct.Struct("<IHHQ")
+_GRID_ID = struct.Struct("<IHH")
 
 # By kind and size: a result's type as messages name it.
 _RESULTS = {
@@ -33,6 +34,14 @@ _RESULTS = {
 
 def _text(data: bytes) -> str:
     return data.decode(errors="replace")
+
+
+def decode_grid_id(payload: bytes) -> tuple[int, int, bool]:
+    """The id, its step, and whether that is the graph's first launch."""
+    if len(payload) != _GRID_ID.size:
+        raise ValueError("a probe's message has the wrong size")
+    grid_id, step, is_first = _GRID_ID.unpack(payload)
+    return grid_id, step, bool(is_first)
 
 
 def decode_print(payload: bytes) -> tuple[bytes, int]:

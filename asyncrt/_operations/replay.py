@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends.evidence import Sighting
+from .._engine.control import Message, lib
 from .._errors import ArgumentError, KernelError
+from .._messages import payloads
 from .._resources.allocation import Allocation
+from .._resources.grid_ids import GridIds
 from .._resources.programs import Function
 from .._resources.runtime import Runtime
 from .._resources.scripts import GraphIndex, Script
@@ -72,9 +76,25 @@ class Replay(KernelWork):
 
     def _launches(self, number: int = 0) -> dict[int, LaunchStep]:
         """By index: that which the device says, if it does, or else all that run a kernel."""
+        if step := self._launch(number):
+            return {number - 1: step}
         steps = enumerate(self.recording.steps if self.kept else ())
-        found = {at: step for at, step in steps if isinstance(step, LaunchStep) and step.commands}
-        return {number - 1: found[number - 1]} if number - 1 in found else found
+        return {at: step for at, step in steps if isinstance(step, LaunchStep) and step.commands}
+
+    def _launch(self, number: int) -> LaunchStep | None:
+        steps = self.recording.steps if self.kept else ()
+        step = steps[number - 1] if 0 < number <= len(steps) else None
+        return step if isinstance(step, LaunchStep) and step.commands else None
+
+    def _number_of(self, grid_id: int) -> int:
+        """Its step, counted from 1, or 0 if that is not known."""
+        known = self.lane and self.kept and self.recording.index_.grid_ids.get(self.lane.index)
+        return next(filter(self._launch, known.steps_of(grid_id)), 0) if known else 0
+
+    def _launches_seen(self, sighting: Sighting) -> dict[int, LaunchStep]:
+        number = sighting.step if sighting.order is None else self._number_of(sighting.order)
+        found = self._launches(number).items()
+        return {at: step for at, step in found if agrees(step, sighting)}
 
     def _speakers(self, number: int) -> dict[int, LaunchStep]:
         """Likewise, for a message."""
@@ -105,6 +125,21 @@ class Replay(KernelWork):
         piece._locate = copy_of
         return piece
 
+    def hear(self, message: Message) -> None:
+        if message.kind == lib.ASYNCRT_MESSAGE_GRID_ID:
+            with contextlib.suppress(ValueError):  # or the transcript finds it garbled
+                return self._note_grid_id(message.lane, *payloads.decode_grid_id(message.payload))
+        # Now, since the next replay's probes may be heard before this one is concluded.
+        if message.kind != lib.ASYNCRT_MESSAGE_PRINT and message.place[-1] & lib.ASYNCRT_GRID_IDS:
+            message.place[-1] = self._number_of(message.place[-1])
+        super().hear(message)
+
+    def _note_grid_id(self, lane: int, grid_id: int, number: int, is_first: bool) -> None:
+        known = self.recording.index_.grid_ids
+        if is_first or lane not in known:
+            known[lane] = GridIds(max(self._launches(), default=0) + 1)
+        known[lane].add(grid_id, number)
+
     def handler(self, name: str, step: int) -> Callable[..., Any]:
         modules = {each.function.module: None for each in self._speakers(step).values()}
         found = [module.handler(name) for module in modules if module.has_handler(name)]
@@ -114,12 +149,10 @@ class Replay(KernelWork):
         return found[0] if found else next(iter(modules)).handler(name)
 
     def culprits(self, sighting: Sighting) -> dict[str, Any]:
-        found = self._launches(sighting.step)
-        return {"steps": [at for at, step in found.items() if agrees(step, sighting)]}
+        return {"steps": [*self._launches_seen(sighting)]}
 
     def function_seen(self, sighting: Sighting) -> Function | None:
-        steps = self._launches(sighting.step).values()
-        found = {step.function for step in steps if agrees(step, sighting)}
+        found = {step.function for step in self._launches_seen(sighting).values()}
         return found.pop() if len(found) == 1 else None
 
     def writers(self, allocation: Allocation) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from .._errors import OutOfMemoryError, QueueFullError
 from .._interrupts import uninterruptible
 from .allocation import Block, Slab
 from .free_list import FreeList
+from .grid_ids import GridIds
 from .supervisor import Supervisor
 
 MAX_GRAPHS: int = lib.ASYNCRT_GRAPHS
@@ -27,6 +28,7 @@ class GraphIndex:
 
     def __init__(self, number: int) -> None:
         self.number = number
+        self.grid_ids: dict[int, GridIds] = {}  # by lane
 
 
 class Script:

@@ -269,6 +269,7 @@ struct asyncrt_cuda_api {
                                           const struct asyncrt_cuda_copy_node *copy, void *context);
     int (*cuGraphExecMemsetNodeSetParams)(void *executable, void *node,
                                           const struct asyncrt_cuda_fill_node *fill, void *context);
+    int (*cuGraphNodeSetEnabled)(void *executable, void *node, unsigned is_enabled);
     int (*cuGraphLaunch)(void *executable, void *stream);
     int (*cuGraphExecDestroy)(void *executable);
 };
@@ -303,7 +304,7 @@ struct asyncrt_cuda {
     struct asyncrt_cuda_api api;
     struct asyncrt_host *host;
     void *context;
-    void *stamp_function;
+    void *stamp_function, *probe_function; /* NULL where they are not needed */
     uint32_t max_shared_bytes, shared_granule; /* of a block, whose share is a multiple of the second */
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];
     struct asyncrt_cuda_slot slots[ASYNCRT_MOST_STREAM_SLOTS];

@@ -1,6 +1,7 @@
 """A graph is one of the driver's, and an update patches it."""
 
 import gc
+import itertools
 
 import anyio
 import numpy as np
@@ -68,6 +69,65 @@ async def test_each_queue_hears_its_own_replay(driver):
             await second.replay(graph)
         assert (caught.value.queue, caught.value.steps) == (second.name, [1])
         await device.synchronize()
+
+
+@pytest.mark.parametrize("isolated", [False, True])
+async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, isolated):
+    async with asyncrt.open_device("cuda", isolated=isolated) as device:
+        check, graph = (await device.compile(KERNELS))["checked_count"], device.create_graph()
+        n, here = await device.zeros(1, "i4"), await device.zeros(5, "c16")
+        there, other = await device.zeros(5, "c16", memory="host"), await device.zeros(5, "c16")
+        between = [
+            lambda: graph.copy(there, here),
+            lambda: None,
+            lambda: graph.fill(here, 1 + 2j),  # which takes several nodes
+            lambda: graph.copy(other, here),
+            lambda: graph.launch(check, n, 0, threads=0),  # and this none
+            lambda: graph.copy(here, there),
+        ]
+        steps = []
+        for add_another in between * 2:
+            add_another()
+            steps.append(graph.launch(check, n, 1, **ONE))
+        for step, queue in zip(steps, itertools.cycle([device.queue, device.create_queue()])):
+            step.update(n, 0)
+            with pytest.raises(asyncrt.KernelAssertionError) as caught:
+                await queue.replay(graph)
+            assert caught.value.steps == [step.index]
+            step.update(n, 1)
+        assert await device.queue.read(n) == len(steps) * (len(steps) - 1)
+
+
+async def test_pending_replays_keep_their_steps_when_the_graph_is_built_anew(driver):
+    async with asyncrt.open_device("cuda") as device:
+        module, queue = await device.compile(KERNELS), device.queue
+        check, graph = module["checked_count"], device.create_graph()
+        started, gate = device.create_signal(), device.create_signal()
+        queue.launch(module["hold"], started, gate, **ONE)
+        first, second, _ = (graph.launch(check, None, 0, **ONE) for _ in range(3))
+        first.update(None, 0, threads=0)
+        replays = [queue.replay(graph)]
+        first.update(None, 0, **ONE)
+        second.update(None, 0, threads=0)  # so that only the numbers of the steps differ
+        replays.append(queue.replay(graph))
+        await device.create_queue().launch(module["count"], await device.zeros(1, "i4"), **ONE)
+        gate.set(1)
+        for replay, step in zip(replays, [1, 0], strict=True):
+            with pytest.raises(asyncrt.KernelAssertionError) as caught:
+                await replay
+            assert caught.value.steps == [step]
+
+
+async def test_a_dump_tells_steps_of_one_kernel_apart(driver):
+    async with asyncrt.open_device("cuda", isolated=True) as device:
+        store, graph = (await device.compile(KERNELS))["store_when_told"], device.create_graph()
+        gate, n = await device.array(np.int32([1, 0])), await device.zeros(1, "i4")
+        steps = [graph.launch(store, gate, n, **ONE) for _ in range(5)]
+        for step in steps[3], steps[1]:  # each engine has ids of its own
+            step.update(await device.zeros(2, "i4"), n)
+            with pytest.raises(asyncrt.KernelTimeoutError) as caught:
+                await device.queue.replay(graph, timeout=0.3)
+            assert caught.value.steps == [step.index]
 
 
 async def test_a_dump_narrows_the_steps_and_the_graph_outlives_the_engine(driver):

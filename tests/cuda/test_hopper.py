@@ -5,7 +5,7 @@ import pytest
 
 import asyncrt
 
-from .standin import HOPPER
+from .standin import HOPPER, KERNELS
 
 pytestmark = [pytest.mark.loops("trio"), pytest.mark.parametrize("isolated", [False, True])]
 ONE = {"grid": 1, "block": 1}
@@ -38,6 +38,29 @@ async def test_a_block_reads_its_neighbours_shared_memory(driver, isolated):
             assert (caught.value.value, caught.value.limit) == (value, limit)
         if driver == "gpu":
             await check_a_compiled_cluster(queue, module["neighbours_in_fours"], out)
+
+
+async def test_an_assert_names_its_step_among_special_launches(driver, isolated):
+    async with asyncrt.open_device("cuda", isolated=isolated) as device:
+        hopper, check = (
+            await device.compile(HOPPER),
+            (await device.compile(KERNELS))["checked_count"],
+        )
+        graph, out, n = (
+            device.create_graph(),
+            await device.zeros(32, "i4"),
+            await device.zeros(1, "i4"),
+        )
+        if driver == "gpu":
+            graph.launch(hopper["neighbours_in_fours"], out, grid=32, block=1)
+        graph.launch(hopper["neighbours"], out, grid=32, block=1, cluster=16)
+        graph.launch(check, n, 1, **ONE, cooperative=True)
+        bad = graph.launch(check, n, 0, grid=(2, 2), block=1, cluster=(1, 2))
+        graph.launch(check, n, 1, **ONE, shared_bytes=device.info.max_shared_bytes)
+        with pytest.raises(asyncrt.KernelAssertionError) as caught:
+            await device.queue.replay(graph)
+        assert caught.value.steps == [bad.index]
+        assert (await device.queue.read(out)).tolist() == next_in_cluster(32, 16)
 
 
 async def check_a_compiled_cluster(queue, kernel, out):

@@ -10,16 +10,12 @@ from asyncrt.testing import inject_fault
 from .kit import ONE, set_up, value
 
 
-def tells_steps_apart(device):
-    return device.info.backend != "cuda"
-
-
 async def test_an_assert_names_its_step_and_spoils_all_outputs(device):
     module, graph, x = await set_up(device, "checks")
     y, read = await device.zeros(1, "i4"), await device.zeros(1, "i4")
     graph.copy(y, read)
     for index in range(1, 100):
-        step, line = graph.launch(module["check"], x, index != 57, **ONE), sys._getframe().f_lineno
+        _, line = graph.launch(module["check"], x, index != 57, **ONE), sys._getframe().f_lineno
     replay, launched = device.queue.replay(graph), sys._getframe().f_lineno
     for spoiled in x, y:
         with pytest.raises(asyncrt.DependencyError):
@@ -30,7 +26,7 @@ async def test_an_assert_names_its_step_and_spoils_all_outputs(device):
     error = caught.value
     assert (error.kernel, error.launched_at) == ("check", f"{__file__}:{launched}")
     assert f"recorded at {__file__}:{line}" in str(error) and "of graph 'checks'" in str(error)
-    assert error.steps == ([57] if tells_steps_apart(device) else [*range(1, step.index + 1)])
+    assert error.steps == [57]
     assert await value(x) == 98  # as in a kernel, the rest went on
 
 

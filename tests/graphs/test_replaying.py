@@ -126,7 +126,6 @@ async def test_printf_and_hostcalls(open_device, capsys):
     assert capsys.readouterr().out == "value 1\nvalue 2\n" * 2
 
 
-@pytest.mark.devices("cpu", "rocm")
 async def test_each_module_has_its_own_hostcalls(device):
     first, graph, x = await set_up(device, hostcalls={"next": lambda n: n + 1})
     second, *_ = await set_up(device, hostcalls={"next": lambda n: n * 10})

@@ -104,7 +104,7 @@ class Driver:
                 self._stream = context.create_stream()
                 with context.current():
                     check("cuStreamCreate", lib.asyncrt_cuda_stock_streams(context.native))
-                self._modules = Modules(context, device, self.info, self._stream)
+                self._modules = Modules(context, device, self.info, self._stream, settings)
                 if settings.profile:
                     module = self._stamp_module = self._modules.load_image(_STAMP)
                     context.native.stamp_function = context.find_function(module, "asyncrt_stamp")

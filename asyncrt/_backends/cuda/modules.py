@@ -8,9 +8,10 @@ import math
 from typing import Any, NamedTuple
 
 from ..._errors import CompileError
-from ..protocol import DeviceInfo, Function, LoadedModule, Occupancy
+from ..protocol import DeviceInfo, Function, LoadedModule, Occupancy, Settings
 from . import first_launch, module_cache
 from .api import Context, check, describe_code, device_attribute, ffi, lib, number
+from .probe import load_probe
 
 _LOG_BYTES = 8192
 _PORTABLE_CLUSTER = 8  # blocks, which every GPU with clusters takes
@@ -25,9 +26,12 @@ class _Module(NamedTuple):
 
 
 class Modules:
-    def __init__(self, context: Context, device: int, info: DeviceInfo, stream: Any) -> None:
+    def __init__(
+        self, context: Context, device: int, info: DeviceInfo, stream: Any, settings: Settings
+    ) -> None:
         self._context, self._device, self._info, self._stream = context, device, info, stream
         self._modules: dict[int, _Module] = {}
+        self._may_dump = bool(settings.scratch or settings.core_dump)
         # No attribute gives the granule. These are the values in the toolkit's cuda_occupancy.h.
         granule = 128 if device_attribute(device, "COMPUTE_CAPABILITY_MAJOR") >= 8 else 256
         context.native.max_shared_bytes = info.max_shared_bytes
@@ -79,6 +83,8 @@ class Modules:
                 values[addresses[-1]] = channel.to_bytes(8, "little")
             if values:
                 self.write(values)
+            if uses_channel or self._may_dump:  # where a grid's id may turn up
+                load_probe(context, self.load_image)
             first_launch.start_services(context, binary, self._stream)
             first_launch.reserve_stack(context, self._device, self._info.memory_bytes, found)
             on_failure.pop_all()

@@ -25,7 +25,8 @@ enum {
 struct asyncrt_counter {
     unsigned long long completed; /* device, after each operation */
     unsigned long long canary;    /* program, once; a stray write is likely to change it */
-    unsigned long long padding[6];
+    unsigned long long grid_offset; /* CUDA's probe: its last grid id, less its step */
+    unsigned long long padding[5];
 };
 
 /* Of one operation, at statuses[lane][sequence % ASYNCRT_DEPTH]. The program zeroes it when it
@@ -46,8 +47,11 @@ enum {
     ASYNCRT_MESSAGE_RAISE = 2,
     ASYNCRT_MESSAGE_STRANDED = 3,
     ASYNCRT_MESSAGE_PRINT = 4,
-    ASYNCRT_MESSAGE_HOSTCALL = 5
+    ASYNCRT_MESSAGE_HOSTCALL = 5,
+    ASYNCRT_MESSAGE_GRID_ID = 6
 };
+
+enum { ASYNCRT_GRID_IDS = 0x40000000 }; /* so many of CUDA's are told apart */
 
 /* A message is this header and a payload, in consecutive slots, which may wrap around the ring.
  * To post one of n slots, a thread:
@@ -63,7 +67,8 @@ struct asyncrt_message {
     unsigned int block[3];
     unsigned short thread[3];
     unsigned short padding;
-    unsigned int step; /* of a graph, counted from 1; 0 if there is none, or it is not known */
+    /* Of a graph, counted from 1, or 0. On CUDA it is the grid's id, with ASYNCRT_GRID_IDS set. */
+    unsigned int step;
 };
 
 /* Where the answer to a hostcall goes. */

@@ -36,6 +36,7 @@ template <class T> [[gnu::no_sanitize_thread]] T peek(const volatile T& place) {
 // messages.cpp
 asyncrt_channel& channel_of(const Launch& launch);
 asyncrt_status& status_of(const Launch& launch);
+void asyncrt_probe(const Launch& launch);
 // In these two, every thread of the launch takes part.
 void fail_assert(const Launch& launch, const char* expression, uint32_t line);
 void print(const Launch& launch, const std::string& format, int value);

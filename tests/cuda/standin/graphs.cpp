@@ -86,7 +86,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         Step launch{[graph = executable->graph] {
             for (const Step& step : graph->steps) {
                 if (has_faulted()) throw CUDA_ERROR_LAUNCH_FAILED;
-                step.action();
+                if (step.is_enabled) step.action();
             }
         }};
         if (executable->last_launch) launch.after = {executable->last_launch};

@@ -144,6 +144,7 @@ const auto& acts = *new std::map<std::string, void (*)(const Launch&)>{
     ACT(nap),   ACT(demanding), ACT(asyncrt_use_malloc), ACT(asyncrt_use_vprintf),
     ACT(checked_count), ACT(say), ACT(slow_copy), ACT(toy_latch),
     ACT(own_assert), ACT(store_when_told), ACT(neighbours), ACT(load_box), ACT(report),
+    ACT(asyncrt_probe),
 };
 
 }  // namespace

@@ -22,28 +22,31 @@ unsigned long long running_sequence(const Launch& launch) {
     return peek(channel_of(launch).counters[lane_of(launch)].completed) + 1;
 }
 
-// `thread` counts through the whole grid.
-void post(const Launch& launch, uint64_t thread, unsigned short kind, const std::string& payload) {
-    asyncrt_channel& channel = channel_of(launch);
-    asyncrt_message header{};
+void post(asyncrt_channel& channel, asyncrt_message header, const std::string& payload) {
     header.size = sizeof header + payload.size();
-    header.kind = kind;
-    header.lane = lane_of(launch);
-    for (int axis = 0; axis < 3; thread /= launch.block[axis++])
-        header.thread[axis] = thread % launch.block[axis];
-    for (int axis = 0; axis < 3; thread /= launch.grid[axis++])
-        header.block[axis] = thread % launch.grid[axis];
-
     uint64_t slots = (header.size + ASYNCRT_SLOT_BYTES - 1) / ASYNCRT_SLOT_BYTES;
     uint64_t ticket = __atomic_fetch_add(&channel.reserved, slots, __ATOMIC_RELAXED);
     spin_until([&] { return ticket + slots <= peek(channel.consumed) + ASYNCRT_SLOTS; });
-    header.sequence = running_sequence(launch);
+    header.sequence = peek(channel.counters[header.lane].completed) + 1;
     std::string message = bytes_of(header) + payload;
     for (uint64_t i = 0; i < slots; i++)
         message.copy(reinterpret_cast<char*>(channel.slots[(ticket + i) % ASYNCRT_SLOTS]),
                      ASYNCRT_SLOT_BYTES, i * ASYNCRT_SLOT_BYTES);
     // The program must see the whole message once it sees the stamp.
     __atomic_store_n(&channel.stamps[ticket % ASYNCRT_SLOTS], ticket + 1, __ATOMIC_SEQ_CST);
+}
+
+// `thread` counts through the whole grid.
+void post(const Launch& launch, uint64_t thread, unsigned short kind, const std::string& payload) {
+    asyncrt_message header{};
+    header.kind = kind;
+    header.lane = lane_of(launch);
+    header.step = launch.grid_id | ASYNCRT_GRID_IDS;
+    for (int axis = 0; axis < 3; thread /= launch.block[axis++])
+        header.thread[axis] = thread % launch.block[axis];
+    for (int axis = 0; axis < 3; thread /= launch.grid[axis++])
+        header.block[axis] = thread % launch.grid[axis];
+    post(channel_of(launch), header, payload);
 }
 
 // The file's name is whatever the compiler was told, so the text is taken from the module's strings.
@@ -73,6 +76,18 @@ void fail_assert(const Launch& launch, const char* expression, uint32_t line) {
     std::string text = assert_text(launch, expression);
     post(launch, 0, ASYNCRT_MESSAGE_ASSERT,
          bytes_of(line) + bytes_of(uint32_t(text.size())) + in_whole_words(text));
+}
+
+void asyncrt_probe(const Launch& launch) {
+    auto& channel = through<asyncrt_channel>(launch, 0);
+    asyncrt_message header{};
+    header.kind = ASYNCRT_MESSAGE_GRID_ID;
+    header.lane = launch.argument<uint16_t>(1);
+    auto step = launch.argument<uint16_t>(2), is_first = launch.argument<uint16_t>(3);
+    auto& offset = channel.counters[header.lane].grid_offset;
+    if (!is_first && offset == launch.grid_id - step) return;
+    offset = launch.grid_id - step;
+    post(channel, header, bytes_of(uint32_t(launch.grid_id)) + bytes_of(step) + bytes_of(is_first));
 }
 
 void print(const Launch& launch, const std::string& format, int value) {

@@ -102,7 +102,7 @@ CUresult load_ptx(CUmodule module, const char* text) {
 
 }  // namespace
 
-int standin_module_loads, standin_live_modules;
+int standin_module_loads, standin_live_modules;  // of cubins
 
 void provide_for(CUfunction function) {
     if (function->stack_bytes > stack_limit) cuCtxSetLimit(CU_LIMIT_STACK_SIZE, function->stack_bytes);
@@ -127,17 +127,17 @@ CUresult cuCtxSetLimit(CUlimit limit, size_t value) {
 CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit_option*, void**) {
     auto stalled = quiesce();
     TRY(usable());
-    standin_module_loads++, standin_live_modules++;
     auto* bytes = static_cast<const char*>(image);
-    return (std::strncmp(bytes, ELFMAG, SELFMAG) ? load_ptx : load_cubin)(*module = new CUmod_st,
-                                                                          bytes);
+    if (std::strncmp(bytes, ELFMAG, SELFMAG)) return load_ptx(*module = new CUmod_st, bytes);
+    standin_module_loads++, standin_live_modules++;
+    return load_cubin(*module = new CUmod_st, bytes);
 }
 
 CUresult cuModuleUnload(CUmodule module) {
     auto stalled = quiesce();
     TRY(usable());
     for (auto& [name, variable] : module->variables) TRY(free_variable(variable));
-    standin_live_modules--;
+    standin_live_modules -= !module->image.empty();
     delete module;
     return CUDA_SUCCESS;
 }

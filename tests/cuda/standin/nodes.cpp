@@ -20,11 +20,12 @@ CUresult add(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t 
     return usable();
 }
 
-CUresult patch(CUgraphExec executable, CUgraphNode node, Action action) {
+CUresult patch(CUgraphExec executable, CUgraphNode node, Action action, bool is_enabled = true) {
     std::lock_guard guard(streams_lock);
     auto copy = std::make_shared<CUgraph_st>(*executable->graph);
     if (copy->nodes.at(node->index).get() != node) return CUDA_ERROR_INVALID_VALUE;
-    copy->steps[node->index].action = std::move(action);
+    if (action) copy->steps[node->index].action = std::move(action);
+    else copy->steps[node->index].is_enabled = is_enabled;
     executable->graph = copy;
     return usable();
 }
@@ -75,13 +76,16 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
     Launch launch;
     TRY(describe_launch(*kernel, launch));
     std::memcpy(launch.cluster, node->launch.cluster, sizeof launch.cluster);
+    for (int axis = 0; axis < 3; axis++)
+        if (launch.grid[axis] % launch.cluster[axis]) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    launch.grid_id = node->launch.grid_id;
     return patch(executable, node, launching(launch));
 }
 
 CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_MEMCPY3D* copy, CUcontext) {
     TRY(add(node, graph, after, count, copying(*copy)));
-    (*node)->direction = direction_of(*copy);
+    if (((*node)->direction = direction_of(*copy)) == 3) take_grid_id();
     return CUDA_SUCCESS;
 }
 
@@ -91,8 +95,13 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node
     return patch(executable, node, copying(*copy));
 }
 
+CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned is_enabled) {
+    return patch(executable, node, nullptr, is_enabled);
+}
+
 CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_MEMSET_NODE_PARAMS* fill, CUcontext) {
+    take_grid_id();
     return add(node, graph, after, count, filling(*fill));
 }
 

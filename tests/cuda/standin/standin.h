@@ -7,6 +7,7 @@
 // - So does the first launch that needs more stack than the context has, or its heap or printf.
 // - Kernels, fills, copies within the device and small uploads go through compute queues. Other
 //   copies go through copy queues. The stand-in only counts what would make streams share one.
+// - A graph's kernels, fills and copies within the device take grid ids, which patches keep.
 // - Exported memory outlives its process, and only a large reservation honours its hint.
 // - The host cannot touch device memory, nor the device unpinned host memory.
 //
@@ -121,6 +122,7 @@ std::unique_lock<std::recursive_mutex> quiesce();
 // work.cpp
 // For memory that was there when the step was enqueued, and may have been freed since.
 char* reach_or_fault(CUdeviceptr address, size_t bytes);
+uint64_t take_grid_id();
 CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS& given, Launch& launch);
 CUresult set_attribute(Launch& launch, CUlaunchAttributeID id, const CUlaunchAttributeValue& value);
 

@@ -17,6 +17,7 @@ struct Step {
     bool is_kernel = false;
     std::vector<Marker> after = {};
     Marker ended = std::make_shared<bool>(false);
+    bool is_enabled = true;  // in a graph
 };
 
 // Its steps run in the order in which they were captured, which satisfies every dependency.

@@ -95,6 +95,11 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
     return fill(to, value, count, stream);
 }
 
+uint64_t take_grid_id() {
+    static std::atomic<uint64_t> taken = (1ull << 32) - 20;  // so that the low half soon wraps
+    return ++taken;
+}
+
 CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS& given, Launch& launch) {
     uint64_t block = uint64_t(given.blockDimX) * given.blockDimY * given.blockDimZ;
     CUfunction function = given.func;
@@ -105,8 +110,7 @@ CUresult describe_launch(const CUDA_KERNEL_NODE_PARAMS& given, Launch& launch) {
         return CUDA_ERROR_INVALID_VALUE;
     for (auto& [position, parameter] : function->parameters)
         launch.arguments.emplace_back(static_cast<char*>(given.kernelParams[position]), parameter.bytes);
-    static std::atomic<uint64_t> launches;
-    launch.grid_id = ++launches;
+    launch.grid_id = take_grid_id();
     provide_for(function);
     return CUDA_SUCCESS;
 }

@@ -23,8 +23,13 @@ __device__ inline unsigned lane() {
     return has_all ? bytes % ASYNCRT_LOW_LANES : bytes % ASYNCRT_LANES;
 }
 
-// A launch has no room to say this too.
-__device__ inline unsigned step() { return 0; }
+// A launch has no room to say this too. But each step of a graph keeps its grid's id from one replay
+// to the next, and the program has learnt those from ../probe.py.
+__device__ inline unsigned step() {
+    unsigned long long id;
+    asm("mov.u64 %0, %%gridid;" : "=l"(id));
+    return unsigned(id) | ASYNCRT_GRID_IDS;
+}
 
 // Unlike a trap, this leaves the context alive, and barriers stop waiting for the thread.
 [[noreturn]] __device__ inline void exit_thread() {
