@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._arguments import (
     as_buffer,
@@ -34,6 +34,19 @@ from ._services import arrays, dlpack
 MAX_STEPS = 10_000
 _NONE: Any = ()
 _LAUNCH_OPTIONS = {*Shape._fields, "reads", "writes"}
+
+
+class _LaunchOptions(NamedTuple):
+    shape: Shape
+    reads: tuple[Array, ...]
+    writes: tuple[Array, ...]
+
+    def updated(self, given: dict[str, Any]) -> _LaunchOptions:
+        reads = one_or_several(given.pop("reads")) if "reads" in given else self.reads
+        writes = one_or_several(given.pop("writes")) if "writes" in given else self.writes
+        if "grid" in given or "threads" in given:
+            given = {"grid": None, "threads": None, **given}
+        return _LaunchOptions(self.shape._replace(**given), reads, writes)
 
 
 class _Uses:
@@ -107,21 +120,21 @@ class Graph:
         writes: Array | Iterable[Array] = _NONE,
     ) -> Step:
         """Adds a step that does what `Queue.launch` would."""
-        shape = Shape(grid, block, threads, shared_bytes, cluster, cooperative)._asdict()
-        step = self._next_step("launch", kernel)
-        step._record(args, {**shape, "reads": reads, "writes": writes}, sys._getframe(1))
+        shape = Shape(grid, block, threads, shared_bytes, cluster, cooperative)
+        options = _LaunchOptions(shape, one_or_several(reads), one_or_several(writes))
+        (step := self._next_step("launch", kernel))._record(args, options, sys._getframe(1))
         return step
 
     @exclusive
     def copy(self, dst: Array, src: Array) -> Step:
         """Adds a step that copies between buffers of this device."""
-        (step := self._next_step("copy"))._record((dst, src), {}, sys._getframe(1))
+        (step := self._next_step("copy"))._record((dst, src), None, sys._getframe(1))
         return step
 
     @exclusive
     def fill(self, buffer: Array, value: object) -> Step:
         """Adds a step that does what `Queue.fill` would."""
-        (step := self._next_step("fill"))._record((buffer, value), {}, sys._getframe(1))
+        (step := self._next_step("fill"))._record((buffer, value), None, sys._getframe(1))
         return step
 
     def _next_step(self, method: str, kernel: Any = None) -> Step:
@@ -186,7 +199,7 @@ class Step:
     def __init__(self, graph: Graph, index: int, method: str, kernel: Kernel) -> None:
         self._graph, self._runtime, self._index = graph, graph._runtime, index
         self._method, self._kernel = method, kernel
-        self._options: dict[str, Any] = {}
+        self._options: _LaunchOptions | None = None
         self._dtype: Any = None  # of a copy or a fill
 
     @property
@@ -203,27 +216,25 @@ class Step:
     @exclusive
     def update(self, *args: object, **options: Any) -> None:
         """Gives later replays other arguments. An option that is left out stays as it was."""
-        if unknown := options.keys() - (_LAUNCH_OPTIONS if self._method == "launch" else ()):
+        kept = self._options
+        if options and (unknown := options.keys() - (_LAUNCH_OPTIONS if kept else ())):
             name = min(unknown)
             raise ArgumentError(f"update() of a {self._method} takes no {name}=", parameter=name)
-        if "grid" in options or "threads" in options:
-            options = {"grid": None, "threads": None, **options}
-        self._record(args, self._options | options, sys._getframe(1))
+        self._record(args, kept.updated(options) if kept and options else kept, sys._getframe(1))
 
-    def _record(self, args: tuple[object, ...], options: dict[str, Any], caller: FrameType) -> None:
+    def _record(
+        self, args: tuple[object, ...], options: _LaunchOptions | None, caller: FrameType
+    ) -> None:
         """Changes nothing until all has been checked."""
         self._runtime.check_usable()
         step: RecordedStep
-        if self._method == "launch":
-            reads = options["reads"] = one_or_several(options["reads"])
-            writes = options["writes"] = one_or_several(options["writes"])
-            shape = Shape._make(map(options.__getitem__, Shape._fields))
-            work = pack_launch(self._graph._device, self._kernel, args, shape, reads, writes)
-            step, args = LaunchStep(self._index, work), args + reads + writes
+        if options:
+            work = pack_launch(self._graph._device, self._kernel, args, *options)
+            step = LaunchStep(self._index, work)
         else:
             step = self._transfer(args)
         if step.varies:
-            _note_arrays(step, args)
+            _note_arrays(step, args + options.reads + options.writes if options else args)
         step.code, step.instruction = caller.f_code, caller.f_lasti
         self._graph._put(self._index, step)
         self._options = options

@@ -30,11 +30,11 @@ class RecordedStep:
         """Its commands, with the addresses that the present engine has."""
         raise NotImplementedError
 
-    def _settle(self) -> None:
-        for allocation, _, _ in *self.reads, *self.writes:
-            self.varies |= allocation.is_foreign or allocation.relocatable
-        if not self.varies:
-            self.commands = self.render(lambda span: span)
+    def _has_unsteady_memory(self) -> bool:
+        for span in *self.reads, *self.writes:
+            if span.allocation.is_foreign or span.allocation.relocatable:
+                return True
+        return False
 
 
 class LaunchStep(RecordedStep):
@@ -44,9 +44,7 @@ class LaunchStep(RecordedStep):
         self.reads, self.writes, self.signals = launch.reads, launch.writes, launch.signals
         self.commands = commands.as_step(launch.commands, index)
         self._pointers = [*launch.relocations, *launch.copied]
-        self.varies = bool(self.signals) or any(
-            span.allocation.is_foreign or span.allocation.relocatable for span in launch.spans
-        )
+        self.varies = bool(self.signals) or self._has_unsteady_memory()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,6 +57,11 @@ class LaunchStep(RecordedStep):
 class _TransferStep(RecordedStep):
     def _move(self, locate: Locate) -> bytes:
         raise NotImplementedError
+
+    def _settle(self) -> None:
+        self.varies = self._has_unsteady_memory()
+        if not self.varies:
+            self.commands = self.render(lambda span: span)
 
     def render(self, locate: Locate) -> bytes:
         built, allocation = self._move(locate), self.writes[0].allocation

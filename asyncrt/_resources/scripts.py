@@ -44,7 +44,8 @@ class Script:
 
 class Scripts:
     def __init__(self, supervisor: Supervisor, control: Control) -> None:
-        self._supervisor, self._control = supervisor, control
+        self._supervisor, self._control = supervisor, control  # which keeps the area mapped
+        self._area = memory.view(control.scripts, MAX_SCRIPT_BYTES)
         self.on_unused: Callable[[], None] = lambda: None  # from any thread or finalizer
         self._free, self._returned = FreeList(), deque[Block]()
         self._free.add_slab(Slab(0, MAX_SCRIPT_BYTES, None))
@@ -61,13 +62,15 @@ class Scripts:
                 f"{self._supervisor.options.name} has for graphs; await the pending replays of "
                 "updated graphs, or drop some graphs"
             )
-        memory.view(self._control.scripts + block.address, len(text))[:] = text
+        self._area[block.address : block.address + len(text)] = text
         command = commands.replay(graph.number, block.address, len(text))
         return Script(command, block, self._returned)
 
     def _take(self, size: int) -> Block | None:
         while self._returned:
-            self._free.put(self._returned.popleft())
+            if (block := self._returned.popleft()).size == size:  # as after an update
+                return block
+            self._free.put(block)
         return self._free.take(size or 16)
 
     @uninterruptible
