@@ -4,6 +4,9 @@ A sample is the time between two small kernels that read the clock, one on each 
 The first is also a gate: it keeps the queue busy until the host has submitted everything, so that
 the work then runs back to back. The gate gives up after a while, because the function may itself
 wait for the queue, or load a module, which waits for every running kernel.
+
+On a GPU the two kernels are microseconds apart with nothing between them. That time is measured
+too, and taken off.
 """
 
 from __future__ import annotations
@@ -111,6 +114,8 @@ async def measure(
     times = [each.device_ns for each in samples if each.gated]
     if len(times) < _FEWEST_SAMPLES:  # as when `submit` waits for the queue
         times = [each.device_ns for each in samples]
+    own_ns = await sampler.time_itself()
+    times = [max(each - own_ns, 0) for each in times]
     return BenchmarkResult(round(statistics.median(times)), min(times), max(times), len(times))
 
 
@@ -147,7 +152,13 @@ class _Sampler:
             samples.append(await self._sample(patience_ns))
         return samples
 
-    async def _sample(self, patience_ns: int) -> _Sample:
+    async def time_itself(self) -> int:
+        if self.queue._runtime.capabilities.is_host:
+            return 0  # there it varies by more than its own size
+        samples = [await self._sample(_SHORTEST_PATIENCE_NS, True) for _ in range(_FEWEST_SAMPLES)]
+        return min(each.device_ns for each in samples)
+
+    async def _sample(self, patience_ns: int, is_empty: bool = False) -> _Sample:
         queue, words = self.queue, self.words.numpy()
         words[:] = 0
         if self.flushed:
@@ -156,7 +167,7 @@ class _Sampler:
         try:
             start = self._launch("benchmark_start", patience_ns)
             sequence, began_ns = queue._lane.next_sequence, time.monotonic_ns()
-            works = self._submit(start)
+            works = [] if is_empty else self._submit(start)
             host_ns = time.monotonic_ns() - began_ns
             has_queued = bool(works) or queue._lane.next_sequence != sequence
             end = self._launch("benchmark_end")
@@ -172,7 +183,7 @@ class _Sampler:
         for work in (start, *works, end):
             if work.failure:
                 await queue._runtime.pump.wait(work)
-        if not has_queued:
+        if not (has_queued or is_empty):
             message = f"submit() queued nothing on queue {queue.name!r}, the one that is timed"
             raise ArgumentError(message, parameter="submit")
         return _Sample(int(words[_END]) - int(words[_START]), host_ns, gated)
