@@ -15,6 +15,7 @@ import dataclasses
 import inspect
 import math
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -104,11 +105,9 @@ async def measure(
     sampler = await _Sampler.create(queue, submit, flush_cache)
     warm_ups = await sampler.repeat(_FEWEST_WARM_UPS, seconds / 4, _SHORTEST_PATIENCE_NS)
     patience_ns = _SHORTEST_PATIENCE_NS + 2 * min(each.host_ns for each in warm_ups)
-    patience_ns, queue._lane.is_timed = min(patience_ns, _LONGEST_PATIENCE_NS), True
-    try:
-        samples = await sampler.repeat(_FEWEST_SAMPLES, seconds, patience_ns)
-    finally:
-        queue._lane.is_timed = False
+    patience_ns = min(patience_ns, _LONGEST_PATIENCE_NS)
+    unchecked = dataclasses.replace(sampler, checks_guards=False)
+    samples = await unchecked.repeat(_FEWEST_SAMPLES, seconds, patience_ns)
     if queue._runtime.options.checked:  # so that no later launch is blamed for a broken guard
         await sampler.repeat(1, 0, patience_ns)
     times = [each.device_ns for each in samples if each.gated]
@@ -131,6 +130,7 @@ class _Sampler:
     kernels: BaseModule[Any]
     words: Buffer
     flushed: Buffer | None  # writing it evicts all else from the cache
+    checks_guards: bool = True
 
     @classmethod
     async def create(
@@ -197,7 +197,11 @@ class _Sampler:
     def _submit(self, start: Work) -> list[Work]:
         """Returns the work that it left on the queue, and any that it returned and has ended."""
         lane = self.queue._lane
-        result = unlocked(self.submit) if self.queue._runtime.loop.blocking else self.submit()
+        lane.timed = range(start.number, 0 if self.checks_guards else sys.maxsize)
+        try:
+            result = unlocked(self.submit) if self.queue._runtime.loop.blocking else self.submit()
+        finally:
+            lane.timed = lane.timed[: lane.last.number + 1 - start.number if lane.last else 0]
         works, work = [], lane.last
         while work and work.number > start.number:
             works.append(work)

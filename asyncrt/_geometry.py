@@ -26,6 +26,11 @@ class Shape(NamedTuple):
     cooperative: bool
 
 
+def copy_extent(given: Extent) -> Extent:
+    """For keeping, since its caller may change a list."""
+    return given if given is None or type(given) in (int, tuple) else read_sides(given) or given
+
+
 class Geometry(NamedTuple):
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -150,9 +155,10 @@ def _read_shared(function: Function, given: int) -> int:
 def _check_shared(function: Function, given: int) -> int:
     static, room = function.limits.static_shared_bytes, function.limits.max_dynamic_shared_bytes
     if (dynamic := _read_shared(function, given)) > room:
+        origin = "that Triton chose" if function.info.preset else "from shared_bytes"
         problem = (
             f"it needs {static + dynamic:,} bytes of shared memory ({static:,} static and "
-            f"{dynamic:,} from shared_bytes), and the limit is {static + room:,}"
+            f"{dynamic:,} {origin}), and the limit is {static + room:,}"
         )
         _refuse(function, problem, static + dynamic, static + room)
     return dynamic
@@ -161,7 +167,10 @@ def _check_shared(function: Function, given: int) -> int:
 def resident_blocks(function: Function, block: Extent, shared_bytes: int) -> int | None:
     """0 for a block that is too large, and `None` where the device does not say."""
     threads = math.prod(_extent(function, "block", block, 1))
-    blocks = function.limits.resident_blocks(threads, _read_shared(function, shared_bytes))
+    chosen = preset.shared_bytes if (preset := function.info.preset) else 0
+    blocks = function.limits.resident_blocks(
+        threads, _read_shared(function, shared_bytes) or chosen
+    )
     return function.limits.occupancy and (blocks if threads <= max_threads(function) else 0)
 
 

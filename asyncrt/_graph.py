@@ -18,7 +18,7 @@ from ._arguments import (
 )
 from ._buffer import Array, Buffer
 from ._errors import ArgumentError, LaunchConfigError, public, refuse_pickling
-from ._geometry import Extent, Shape
+from ._geometry import Extent, Shape, copy_extent
 from ._interrupts import uninterruptible
 from ._kernel import Kernel, pack_launch
 from ._loop.threads import exclusive
@@ -44,6 +44,8 @@ class _LaunchOptions(NamedTuple):
     def updated(self, given: dict[str, Any]) -> _LaunchOptions:
         reads = one_or_several(given.pop("reads")) if "reads" in given else self.reads
         writes = one_or_several(given.pop("writes")) if "writes" in given else self.writes
+        for name in given.keys() & {"grid", "block", "threads", "cluster"}:
+            given[name] = copy_extent(given[name])
         if "grid" in given or "threads" in given:
             given = {"grid": None, "threads": None, **given}
         return _LaunchOptions(self.shape._replace(**given), reads, writes)
@@ -120,6 +122,7 @@ class Graph:
         writes: Array | Iterable[Array] = _NONE,
     ) -> Step:
         """Adds a step that does what `Queue.launch` would."""
+        grid, block, threads, cluster = map(copy_extent, (grid, block, threads, cluster))
         shape = Shape(grid, block, threads, shared_bytes, cluster, cooperative)
         options = _LaunchOptions(shape, one_or_several(reads), one_or_several(writes))
         (step := self._next_step("launch", kernel))._record(args, options, sys._getframe(1))

@@ -40,6 +40,7 @@ class Execution(StagedWork):
     suspicion: Suspicion | None = None
     warm_up_seconds = 0.0  # that it may need on a new engine, beyond what it took on the last
     guarded: Sequence[Allocation] = ()
+    max_guarded: int | None = MAX_GUARDED
 
     @property
     def title(self) -> str:
@@ -120,7 +121,7 @@ class Execution(StagedWork):
 
     def guard(self, written: Iterable[Span]) -> None:
         allocations = dict.fromkeys(span.allocation for span in written)
-        self.guarded = [each for each in allocations if each.guarded][:MAX_GUARDED]
+        self.guarded = [each for each in allocations if each.guarded][: self.max_guarded]
 
     @property
     def guard_bytes(self) -> int:

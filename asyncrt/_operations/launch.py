@@ -42,6 +42,7 @@ class KernelWork(Execution):
     name = "launch"
     noun = "kernel"
     is_only_kernels = True
+    whose_threads = ""  # in a message that counts those which failed
     function: Function
 
     transcript: Transcript | None = None
@@ -126,7 +127,7 @@ class KernelWork(Execution):
         if (waits := self.approach()) is None:
             return None
         command = self.present_commands()
-        if self.guarded and self.lane and not self.lane.is_timed:
+        if self.guarded and self.lane and self.number not in self.lane.timed:
             if not self.stage(self.runtime, self.guard_bytes):
                 return None
             command += (checks := self.copy_guards())
@@ -210,20 +211,24 @@ class KernelWork(Execution):
             count = max(status.asserted, 1)
             deed = f"failed assert({expression}) at {file}:{line}"
             fields = self._where(place, expression=expression, file=file, line=line, count=count)
-            errors.append(self.error(KernelAssertionError, deed, *_crowd(count), **fields))
+            errors.append(self.error(KernelAssertionError, deed, *self._crowd(count), **fields))
         if transcript.raised:
             code, message, place = transcript.raised
             count = max(status.raised, 1)
             fields = self._where(place, code=code, message=message, count=count)
             deed = f"raised {code}: {message}"
-            errors.append(self.error(KernelRaisedError, deed, *_crowd(count), **fields))
+            errors.append(self.error(KernelRaisedError, deed, *self._crowd(count), **fields))
         if hostcalls and hostcalls.failure:
             name, cause, place = hostcalls.failure
             deed = f"made the hostcall {name!r}, which raised {text_of(cause)}"
-            crowd = _crowd(hostcalls.failed)
+            crowd = self._crowd(hostcalls.failed)
             errors.append(self.error(HostcallError, deed, *crowd, **self._where(place)))
             errors[-1].__cause__ = cause
         return errors
+
+    def _crowd(self, count: int) -> list[str]:
+        others = f"and in {count - 1:,} other thread{'s' * (count > 2)}{self.whose_threads}"
+        return [others] if count > 1 else []
 
     def _where(self, place: Sequence[int], **fields: Any) -> dict[str, Any]:
         return {"block": tuple(place[:3]), "thread": tuple(place[3:6]), **fields}
@@ -251,7 +256,3 @@ def agrees(launch: KernelLaunch, sighting: Sighting) -> bool:
         and sighting.kernel in (None, launch.function.info.symbol)
         and sighting.shape in (None, launch.shape)
     )
-
-
-def _crowd(count: int) -> list[str]:
-    return [f"and in {count - 1:,} other thread{'s' * (count > 2)}"] if count > 1 else []

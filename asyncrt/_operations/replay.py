@@ -8,15 +8,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._backends.evidence import Sighting
 from .._engine.control import Message, lib
-from .._errors import ArgumentError, KernelError
+from .._errors import ArgumentError, KernelError, KernelTimeoutError
 from .._messages import payloads
 from .._resources.allocation import Allocation
 from .._resources.grid_ids import GridIds
 from .._resources.programs import Function
 from .._resources.runtime import Runtime
-from .._resources.scripts import GraphIndex, Script
+from .._resources.scripts import GraphIndex, Script, Scripts
 from .copied_launch import CopiedLaunch
-from .execution import place_of
+from .execution import MAX_GUARDED, place_of
 from .launch import KernelWork, agrees
 from .steps import LaunchStep, Locate, RecordedStep
 
@@ -33,13 +33,32 @@ class GraphName(NamedTuple):
     runtime: Runtime
 
 
-class Recording(NamedTuple):
+class Recording:
     """A graph as it was at one moment."""
 
-    index_: GraphIndex
-    steps: tuple[RecordedStep, ...]
-    varying: tuple[RecordedStep, ...]
-    script: Script | None  # unless some vary
+    __slots__ = ("_rendered", "index", "script", "steps", "varying")
+
+    def __init__(
+        self,
+        index: GraphIndex,
+        steps: tuple[RecordedStep, ...],
+        varying: tuple[RecordedStep, ...],
+        script: Script | None,  # unless some vary
+    ) -> None:
+        self.index, self.steps, self.varying, self.script = index, steps, varying, script
+        self._rendered: dict[int, tuple[list[bytes], Script]] = {}  # the last on each lane
+
+    def render(self, scripts: Scripts, lane: int, locate: Locate) -> Script:
+        """Steps that may vary seldom do, so most replays get the script of the one before."""
+        varied = [step.render(locate) for step in self.varying]
+        if (last := self._rendered.get(lane)) and last[0] == varied:
+            return last[1]
+        commands = dict(zip(self.varying, varied, strict=True))
+        script = scripts.write(
+            self.index, b"".join(commands.get(x, x.commands) for x in self.steps)
+        )
+        self._rendered[lane] = varied, script
+        return script
 
 
 class Replay(KernelWork):
@@ -47,9 +66,12 @@ class Replay(KernelWork):
 
     name = "replay"
     function: Any  # a `GraphName`
+    max_guarded = None
+    whose_threads = ", of this step or later ones"
 
     _locate: Locate | None = None
     _script: Script | None = None  # its own, if its recording has none
+    _checks: Script | None = None  # of more guards than its own commands have room for
 
     @property
     def runtime(self) -> Runtime:  # type: ignore[override]
@@ -88,7 +110,7 @@ class Replay(KernelWork):
 
     def _number_of(self, grid_id: int) -> int:
         """Its step, counted from 1, or 0 if that is not known."""
-        known = self.lane and self.kept and self.recording.index_.grid_ids.get(self.lane.index)
+        known = self.lane and self.kept and self.recording.index.grid_ids.get(self.lane.index)
         return next(filter(self._launch, known.steps_of(grid_id)), 0) if known else 0
 
     def _launches_seen(self, sighting: Sighting) -> dict[int, LaunchStep]:
@@ -112,12 +134,20 @@ class Replay(KernelWork):
         return waits
 
     def present_commands(self) -> bytes:
-        index, steps, _, script = self.recording
-        if script is None:
-            locate = self._locate or (lambda span: span)
-            text = b"".join(step.render(locate) if step.varies else step.commands for step in steps)
-            script = self._script = self.runtime.scripts.write(index, text)
-        return script.command
+        assert self.lane
+        if script := self.recording.script:
+            return script.command
+        locate = self._locate or (lambda span: span)
+        self._script = self.recording.render(self.runtime.scripts, self.lane.index, locate)
+        return self._script.command
+
+    def copy_guards(self) -> bytes:
+        checks, scripts, index = super().copy_guards(), self.runtime.scripts, self.recording.index
+        if len(self.guarded) <= MAX_GUARDED:
+            return checks
+        index.of_checks = index.of_checks or scripts.take_index()
+        self._checks = scripts.write(index.of_checks, checks)
+        return self._checks.command
 
     def over_copies(self, copy_of: Locate) -> KernelWork:
         piece = Replay()
@@ -135,7 +165,7 @@ class Replay(KernelWork):
         super().hear(message)
 
     def _note_grid_id(self, lane: int, grid_id: int, number: int, is_first: bool) -> None:
-        known = self.recording.index_.grid_ids
+        known = self.recording.index.grid_ids
         if is_first or lane not in known:
             known[lane] = GridIds(max(self._launches(), default=0) + 1)
         known[lane].add(grid_id, number)
@@ -165,13 +195,20 @@ class Replay(KernelWork):
 
     def error(self, kind: type[_Error], deed: str, *details: str, **fields: Any) -> _Error:
         steps = self.recording.steps
-        indices = fields["steps"] = fields.get("steps") or [*self._launches()]
-        names = [*dict.fromkeys(steps[index].name for index in indices)]
-        fields["kernel"] = names[0] if len(names) == 1 else None
+        indices = fields["steps"] = fields.get("steps") or self._able_to_cause(kind)
+        names = [*dict.fromkeys(steps[at].name for at in indices if self._launch(at + 1))]
+        named = names if all(self._launch(at + 1) for at in indices) else []
+        fields["kernel"] = named[0] if len(named) == 1 else None
         others = [each for each in fields.get("suspects", ()) if each != self.title]
         fields["suspects"] = names + others
-        title = " or ".join(names) if 0 < len(names) <= 3 else f"of {self.title}"
+        title = " or ".join(named) if 0 < len(named) <= 3 else f"of {self.title}"
         return super().error(kind, deed, *self._list(indices), *details, title=title, **fields)
+
+    def _able_to_cause(self, kind: type[KernelError]) -> list[int]:
+        launches, steps = self._launches(), enumerate(self.recording.steps)
+        if kind is not KernelTimeoutError:
+            return [*launches]
+        return [at for at, step in steps if at in launches or not isinstance(step, LaunchStep)]
 
     def _list(self, indices: list[int]) -> list[str]:
         def recorded(index: int) -> str:
@@ -194,8 +231,8 @@ class Replay(KernelWork):
         return super().conclude(finished)
 
     def ended(self) -> None:
-        if self._script or self._locate:  # or it grows a dict
-            self._script = self._locate = None
+        if self._script or self._checks or self._locate:  # or it grows a dict
+            self._script = self._checks = self._locate = None
         super().ended()
 
 

@@ -29,6 +29,7 @@ class GraphIndex:
     def __init__(self, number: int) -> None:
         self.number = number
         self.grid_ids: dict[int, GridIds] = {}  # by lane
+        self.of_checks: GraphIndex | None = None  # for the script that checks its guards
 
 
 class Script:

@@ -107,7 +107,7 @@ class Lane(_Lane):
     name: str
     serial: int  # unlike its index, never used again
     is_background = False  # `Device.synchronize` does not wait for it
-    is_timed = False  # a benchmark times all that it runs, so guards are left unchecked
+    timed = range(0)  # the numbers of work that a benchmark times, whose guards are left unchecked
     step: Work | None = None  # the work that is running on the host
     # Once set, it makes the error for all work that has not started, from a description of that.
     rejection: Callable[[str], BaseException] | None = None

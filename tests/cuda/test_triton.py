@@ -20,7 +20,7 @@ extern "C" __global__ void report(int* out, int n, int* scratch HIDDEN) {
     asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(cluster));
     if (scratch) scratch[gridDim.x * 64 - 1] = 1;
     out[0] = gridDim.x, out[1] = blockDim.x, out[2] = shared, out[3] = cluster;
-    out[4] = n, out[5] = !!scratch;
+    out[4] = n, out[5] = !!scratch, out[6] = (unsigned long long)scratch;
 }
 """
 
@@ -57,7 +57,7 @@ async def test_a_launch_gives_only_the_grid(driver, isolated):
     wide = {"shared": 70_000, "num_ctas": 2, "global_scratch_size": 256}
     oldest = CompiledKernel("3.4.0", "", cluster_dims=(2, 1, 1), **wide)
     async with asyncrt.open_device("cuda", isolated=isolated) as device:
-        queue, out = device.queue, await device.zeros(6, "i4")
+        queue, out = device.queue, await device.zeros(7, "i4")
         for compiled, expected in [
             (CompiledKernel(), [3, 32, 0, 1, 48, 0]),
             (CompiledKernel(**wide), [6, 32, 70_000, 2, 48, 1]),
@@ -66,12 +66,35 @@ async def test_a_launch_gives_only_the_grid(driver, isolated):
             kernel, graph = (await device.load(compiled))["report"], device.create_graph()
             assert [each.name for each in kernel.parameters] == ["out", "one", "n"]
             queue.launch(kernel, out, 1, 48, grid=3, block=32)
-            assert (await queue.read(out)).tolist() == expected
+            assert (await queue.read(out[:6])).tolist() == expected
             graph.fill(out, 0)
             graph.launch(kernel, out, 1, 48, grid=3, block=32)
             queue.replay(graph)
-            assert (await queue.read(out)).tolist() == expected
+            assert (await queue.read(out[:6])).tolist() == expected
         assert device.statistics().live_buffers == 1
+
+
+async def test_each_queue_has_scratch_memory_of_its_own(driver):
+    pose_as_triton()
+    async with asyncrt.open_device("cuda") as device:
+        kernel = (await device.load(CompiledKernel(global_scratch_size=256)))["report"]
+        graph, out, addresses = device.create_graph(), await device.zeros(7, "i4"), []
+        graph.launch(kernel, out, 1, 48, grid=3, block=32)
+        for queue in [device.queue, device.create_queue()] * 2:
+            queue.replay(graph)
+            addresses.append((await queue.read(out))[6])
+        assert addresses[:2] == addresses[2:] and addresses[0] != addresses[1]
+
+
+async def test_the_shared_memory_that_triton_chose_counts(driver):
+    pose_as_triton()
+    async with asyncrt.open_device("cuda") as device:
+        half = device.info.max_shared_bytes // 2
+        kernel = (await device.load(CompiledKernel(shared=half + 4096)))["report"]
+        assert kernel.max_resident_blocks(32) == device.info.multiprocessors
+        kernel = (await device.load(CompiledKernel(shared=3 * half)))["report"]
+        with pytest.raises(asyncrt.LaunchConfigError, match="that Triton chose"):
+            device.queue.launch(kernel, await device.zeros(7, "i4"), 1, 48, grid=1, block=32)
 
 
 async def test_what_breaks_tritons_assumptions_is_refused(driver):

@@ -60,6 +60,28 @@ async def test_a_broken_guard_names_the_steps_that_write_there(device):
     assert caught.value.steps == [1]
 
 
+@pytest.mark.options(checked=True)
+async def test_the_guards_of_all_its_buffers_are_checked(device):
+    module, graph, _ = await set_up(device)
+    buffers = [await device.zeros(1, "i4") for _ in range(100)]
+    steps = [graph.launch(module["poke"], each, 0, **ONE) for each in buffers]
+    await device.queue.replay(graph)
+    steps[-1].update(buffers[-1], 1)
+    with pytest.raises(asyncrt.MemoryFaultError, match="poke wrote past the end") as caught:
+        await device.queue.replay(graph)
+    assert caught.value.steps == [99]
+    await device.queue.launch(module["poke"], buffers[-1], 0, **ONE)
+
+
+async def test_the_count_is_of_all_steps_and_says_so(device):
+    module, graph, x = await set_up(device)
+    for threads in 1, 8:
+        graph.launch(module["check"], x, 0, grid=1, block=threads)
+    with pytest.raises(asyncrt.KernelAssertionError, match=r"8 other threads, .* later") as caught:
+        await device.queue.replay(graph)
+    assert (caught.value.steps, caught.value.count) == ([0], 9)
+
+
 async def test_cancelling_reaches_a_running_step(device):
     module, graph, _ = await set_up(device)
     started = device.create_signal()
@@ -118,6 +140,19 @@ async def test_a_timeout_is_for_the_whole_replay(device):
     with pytest.raises(asyncrt.KernelTimeoutError) as caught:
         await device.queue.replay(graph, timeout=0.2)
     assert caught.value.steps == ([0, 1] if device.info.backend == "rocm" else [1])
+
+
+@pytest.mark.isolated
+@pytest.mark.options(locate_faults=False)
+@pytest.mark.devices("cuda", "rocm")
+async def test_a_timeout_with_no_evidence_may_be_a_transfers(device):
+    module, graph, x = await set_up(device)
+    graph.launch(module["endless"], **ONE)
+    graph.fill(x, 0)
+    with pytest.raises(asyncrt.KernelTimeoutError, match="step 1, fill") as caught:
+        await device.queue.replay(graph, timeout=0.2)
+    assert (caught.value.steps, caught.value.kernel) == ([0, 1], None)
+    assert caught.value.suspects == ["endless"]
 
 
 @pytest.mark.isolated

@@ -3,6 +3,7 @@
 import gc
 import json
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -124,6 +125,32 @@ async def test_printf_and_hostcalls(open_device, capsys):
             await device.queue.replay(graph)
         assert await value(x) == 4
     assert capsys.readouterr().out == "value 1\nvalue 2\n" * 2
+
+
+async def test_a_step_keeps_its_own_copy_of_an_extent(device):
+    module, graph, _ = await set_up(device)
+    x, grid = await device.zeros(4, "i4"), [1]
+    step = graph.launch(module["add"], x, 1, 4, grid=grid, block=iter([1]))
+    for first in 1, 3:
+        grid[0] = 4
+        step.update(x, 1, 4)
+        device.queue.replay(graph)
+        assert (await device.queue.read(x))[0] == first and (await device.queue.read(x))[3] == 0
+        grid[0] = 2
+        step.update(x, 1, 4, grid=grid)
+        device.queue.replay(graph)
+
+
+async def test_replays_with_a_signal_share_their_script(device, monkeypatch):
+    module, graph, x = await set_up(device)
+    started, gate, scripts = device.create_signal(), device.create_signal(), device._runtime.scripts
+    graph.launch(module["hold"], started, gate, **ONE)
+    graph.launch(module["add"], x, 1, 1, **ONE)
+    monkeypatch.setattr(scripts, "write", write := mock.Mock(wraps=scripts.write))
+    for _ in range(5):
+        device.queue.replay(graph)
+    gate.set(1)
+    assert (await value(x), write.call_count) == (5, 1)
 
 
 async def test_each_module_has_its_own_hostcalls(device):

@@ -225,3 +225,26 @@ async def test_an_overrun_is_blamed_on_the_kernel_that_is_timed(device, first_ov
     with pytest.raises(asyncrt.MemoryFaultError):  # so guards are checked again
         await device.queue.launch(module["poke"], x, 4, threads=1)
     await device.queue.launch(module["poke"], x, 3, threads=1)
+
+
+@pytest.mark.options(checked=True)
+@pytest.mark.loops("trio", "asyncio")
+async def test_other_work_on_the_queue_is_still_checked(device):
+    module = await device.compile("__global__ void poke(int* x, int i) { x[i] = 1; }")
+    x, nap = await device.zeros(4, "i4"), napping(device.queue, await device.compile(SOURCE))
+    calls, sampling = itertools.count(), anyio.Event()
+
+    def submit():
+        if next(calls) == 2:  # the warm-up is over
+            sampling.set()
+        nap()
+
+    async def overrun():
+        await sampling.wait()
+        stray = device.queue.launch(module["poke"], x, 4, threads=1)
+        with pytest.raises(asyncrt.MemoryFaultError, match="poke wrote past the end"):
+            await stray
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(overrun)
+        await benchmark(device.queue, submit, flush_cache=False, seconds=1e-9)

@@ -129,7 +129,7 @@ void report(const Launch& launch) {
     bool has_scratch = launch.argument<CUdeviceptr>(2);
     if (has_scratch) through<int>(launch, 2, launch.grid[0] * 64 - 1) = 1;
     unsigned facts[] = {launch.grid[0], launch.block[0], launch.shared_bytes, launch.cluster[0],
-                        launch.argument<unsigned>(1), has_scratch};
+                        launch.argument<unsigned>(1), has_scratch, launch.argument<unsigned>(2)};
     for (size_t i = 0; i < std::size(facts); i++) through<unsigned>(launch, 0, i) = facts[i];
 }
 
