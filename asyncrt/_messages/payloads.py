@@ -18,7 +18,7 @@ MAILBOXES = 4096  # ASYNCRT_MAILBOXES
 _ASSERT = struct.Struct("<II")
 _RAISE = struct.Struct("<q")
 _HOSTCALL = struct.Struct("<IHHQ")
-_GRID_ID = struct.Struct("<IHH")
+_GRID_ID = struct.Struct("<QQQ")
 
 # By kind and size: a result's type as messages name it.
 _RESULTS = {
@@ -36,12 +36,11 @@ def _text(data: bytes) -> str:
     return data.decode(errors="replace")
 
 
-def decode_grid_id(payload: bytes) -> tuple[int, int, bool]:
-    """The id, its step, and whether that is the graph's first launch."""
+def decode_grid_id(payload: bytes) -> tuple[int, ...]:
+    """A probe's own id, a step and an offset."""
     if len(payload) != _GRID_ID.size:
         raise ValueError("a probe's message has the wrong size")
-    grid_id, step, is_first = _GRID_ID.unpack(payload)
-    return grid_id, step, bool(is_first)
+    return _GRID_ID.unpack(payload)
 
 
 def decode_print(payload: bytes) -> tuple[bytes, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from .._backends.evidence import Sighting
@@ -69,6 +69,7 @@ class Replay(KernelWork):
     max_guarded = None
     whose_threads = ", of this step or later ones"
 
+    _grid_ids: GridIds | None = None  # of the executable that ran it
     _locate: Locate | None = None
     _script: Script | None = None  # its own, if its recording has none
     _checks: Script | None = None  # of more guards than its own commands have room for
@@ -96,31 +97,29 @@ class Replay(KernelWork):
     def is_only_kernels(self) -> bool:  # type: ignore[override]
         return all(isinstance(step, LaunchStep) for step in self.recording.steps)
 
-    def _launches(self, number: int = 0) -> dict[int, LaunchStep]:
-        """By index: that which the device says, if it does, or else all that run a kernel."""
-        if step := self._launch(number):
-            return {number - 1: step}
-        steps = enumerate(self.recording.steps if self.kept else ())
-        return {at: step for at, step in steps if isinstance(step, LaunchStep) and step.commands}
-
-    def _launch(self, number: int) -> LaunchStep | None:
+    def _launches(self, numbers: Iterable[int] = ()) -> dict[int, LaunchStep]:
+        """By index: those of these steps that run a kernel, or if none does, all that do."""
         steps = self.recording.steps if self.kept else ()
-        step = steps[number - 1] if 0 < number <= len(steps) else None
-        return step if isinstance(step, LaunchStep) and step.commands else None
+        named = ((x - 1, steps[x - 1]) for x in numbers if 0 < x <= len(steps))
+        return _launches_among(named) or _launches_among(enumerate(steps))
 
-    def _number_of(self, grid_id: int) -> int:
-        """Its step, counted from 1, or 0 if that is not known."""
-        known = self.lane and self.kept and self.recording.index.grid_ids.get(self.lane.index)
-        return next(filter(self._launch, known.steps_of(grid_id)), 0) if known else 0
+    def _numbers_of(self, grid_id: int) -> Iterable[int]:
+        known = self._grid_ids or self._latest_grid_ids()
+        return known.steps_of(grid_id) if known else ()
+
+    def _latest_grid_ids(self) -> GridIds | None:
+        return (
+            self.recording.index.grid_ids.get(self.lane.index) if self.lane and self.kept else None
+        )
 
     def _launches_seen(self, sighting: Sighting) -> dict[int, LaunchStep]:
-        number = sighting.step if sighting.order is None else self._number_of(sighting.order)
-        found = self._launches(number).items()
-        return {at: step for at, step in found if agrees(step, sighting)}
+        numbers = [sighting.step] if sighting.order is None else self._numbers_of(sighting.order)
+        return {at: step for at, step in self._launches(numbers).items() if agrees(step, sighting)}
 
     def _speakers(self, number: int) -> dict[int, LaunchStep]:
-        """Likewise, for a message."""
-        found = self._launches(number).items()
+        """Those that may have posted a message with this step."""
+        is_grid_id = number & lib.ASYNCRT_GRID_IDS
+        found = self._launches(self._numbers_of(number) if is_grid_id else [number]).items()
         return {at: step for at, step in found if step.function.module.image.uses_channel}
 
     def prepare(self) -> None:
@@ -158,17 +157,21 @@ class Replay(KernelWork):
     def hear(self, message: Message) -> None:
         if message.kind == lib.ASYNCRT_MESSAGE_GRID_ID:
             with contextlib.suppress(ValueError):  # or the transcript finds it garbled
-                return self._note_grid_id(message.lane, *payloads.decode_grid_id(message.payload))
-        # Now, since the next replay's probes may be heard before this one is concluded.
-        if message.kind != lib.ASYNCRT_MESSAGE_PRINT and message.place[-1] & lib.ASYNCRT_GRID_IDS:
-            message.place[-1] = self._number_of(message.place[-1])
+                return self._hear_probe(message.lane, *payloads.decode_grid_id(message.payload))
+        # Now, since a later replay's probes may be heard before this one is concluded.
+        self._grid_ids = self._latest_grid_ids()
         super().hear(message)
 
-    def _note_grid_id(self, lane: int, grid_id: int, number: int, is_first: bool) -> None:
+    def _hear_probe(self, lane: int, grid_id: int, step: int, offset: int) -> None:
         known = self.recording.index.grid_ids
-        if is_first or lane not in known:
-            known[lane] = GridIds(max(self._launches(), default=0) + 1)
-        known[lane].add(grid_id, number)
+        if not offset:
+            known[lane] = GridIds(grid_id, len(self.recording.steps))
+        elif lane in known:
+            known[lane].add(grid_id, step, offset)
+
+    def start_over(self) -> None:
+        self._grid_ids = None
+        super().start_over()
 
     def handler(self, name: str, step: int) -> Callable[..., Any]:
         modules = {each.function.module: None for each in self._speakers(step).values()}
@@ -196,8 +199,9 @@ class Replay(KernelWork):
     def error(self, kind: type[_Error], deed: str, *details: str, **fields: Any) -> _Error:
         steps = self.recording.steps
         indices = fields["steps"] = fields.get("steps") or self._able_to_cause(kind)
-        names = [*dict.fromkeys(steps[at].name for at in indices if self._launch(at + 1))]
-        named = names if all(self._launch(at + 1) for at in indices) else []
+        launches = _launches_among((at, steps[at]) for at in indices)
+        names = [*dict.fromkeys(each.name for each in launches.values())]
+        named = names if len(launches) == len(indices) else []
         fields["kernel"] = named[0] if len(named) == 1 else None
         others = [each for each in fields.get("suspects", ()) if each != self.title]
         fields["suspects"] = names + others
@@ -234,6 +238,10 @@ class Replay(KernelWork):
         if self._script or self._checks or self._locate:  # or it grows a dict
             self._script = self._checks = self._locate = None
         super().ended()
+
+
+def _launches_among(steps: Iterable[tuple[int, RecordedStep]]) -> dict[int, LaunchStep]:
+    return {at: step for at, step in steps if isinstance(step, LaunchStep) and step.commands}
 
 
 class CopiedReplay(CopiedLaunch, Replay):

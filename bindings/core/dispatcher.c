@@ -4,6 +4,7 @@
 
 #include "declarations.h"
 #include "process.h"
+#include "script.h"
 #include "stream_slots.h"
 #include "system.h"
 #include "throttle.h"
@@ -19,7 +20,8 @@
 #define LONGEST_CHECK_INTERVAL (50 * MILLISECONDS)
 /* So that one busy lane cannot keep the others waiting. */
 #define BURST 4
-/* The commands that a replay counts as, if the back end runs it in one go. */
+/* The commands that a replay counts as, if the back end runs it in one go. In CUDA's hardware queue
+ * any number of kernels take one entry, but each transfer among them takes up to two more. */
 #define REPLAY_WEIGHT 16
 
 struct lane {
@@ -98,15 +100,17 @@ static int run_command(struct asyncrt_engine *engine, uint32_t index, const stru
 
 static int replay(struct asyncrt_engine *engine, uint32_t index, const struct asyncrt_operands *with) {
     const struct asyncrt_backend *backend = engine->backend;
-    const char *at = (const char *)engine->control->orders.scripts + with->from, *end = at + with->count;
-    if (backend->replay) {
-        struct asyncrt_script script = {(uint32_t)with->to, at, with->count, engine->functions};
-        engine->lanes[index].commands += REPLAY_WEIGHT;
-        return backend->replay(backend->self, index, &script);
-    }
+    const char *commands = (const char *)engine->control->orders.scripts + with->from;
+    const struct asyncrt_script script = {(uint32_t)with->to, commands, with->count, engine->functions};
     int status = 0;
-    for (; at < end && !status; at += ((const struct asyncrt_command *)at)->size) {
-        status = run_command(engine, index, (const void *)at);
+    if (backend->replay) {
+        status = backend->replay(backend->self, index, &script);
+        engine->lanes[index].commands += REPLAY_WEIGHT + count_transfers(&script) / 2;
+        return status;
+    }
+    for (const struct asyncrt_command *at = first_command(&script); at < end_of(&script) && !status;
+         at = next_command(at)) {
+        status = run_command(engine, index, at);
         engine->lanes[index].commands++;
         /* From now on it may be what kills the device. */
         if (!status && !backend->thread_per_lane) engine->offered = NULL;

@@ -82,7 +82,7 @@ static int launch(void *self, uint32_t lane, uint64_t function, const struct asy
     return asyncrt_cuda_note(cuda, asyncrt_cuda_launch(cuda, stream, lane, function, launch, arguments));
 }
 
-static bool is_on_host(struct asyncrt_cuda *cuda, uint64_t address) {
+bool asyncrt_cuda_is_on_host(struct asyncrt_cuda *cuda, uint64_t address) {
     unsigned type = 0;
     cuda->api.cuPointerGetAttribute(&type, ASYNCRT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address);
     return type == ASYNCRT_CU_MEMORYTYPE_HOST;
@@ -90,8 +90,8 @@ static bool is_on_host(struct asyncrt_cuda *cuda, uint64_t address) {
 
 /* Within the device, copies of every size that was tried, up to 16 MB, took a compute queue. */
 static uint32_t queues_for_copy(void *self, uint64_t to, uint64_t from, uint64_t bytes) {
-    if (is_on_host(self, to)) return ASYNCRT_COPY_QUEUE;
-    if (bytes <= SMALL_UPLOAD || !is_on_host(self, from)) return ASYNCRT_COMPUTE_QUEUE;
+    if (asyncrt_cuda_is_on_host(self, to)) return ASYNCRT_COPY_QUEUE;
+    if (bytes <= SMALL_UPLOAD || !asyncrt_cuda_is_on_host(self, from)) return ASYNCRT_COMPUTE_QUEUE;
     return bytes < LARGE_UPLOAD ? ASYNCRT_COMPUTE_QUEUE | ASYNCRT_COPY_QUEUE : ASYNCRT_COPY_QUEUE;
 }
 

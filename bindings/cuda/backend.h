@@ -2,6 +2,7 @@
 #ifndef ASYNCRT_CUDA_BACKEND_H
 #define ASYNCRT_CUDA_BACKEND_H
 
+#include "core/script.h"
 #include "declarations.h"
 
 /* A launch as the driver takes it. It lasts only while it is being used. */
@@ -10,6 +11,9 @@ struct asyncrt_cuda_call {
     struct asyncrt_cuda_configuration configuration;
 };
 typedef int asyncrt_cuda_use(struct asyncrt_cuda *cuda, struct asyncrt_cuda_call *call, void *data);
+
+/* backend.c */
+bool asyncrt_cuda_is_on_host(struct asyncrt_cuda *cuda, uint64_t address);
 
 /* launch.c */
 int asyncrt_cuda_with_call(struct asyncrt_cuda *cuda, uint32_t lane, uint64_t function,
@@ -20,6 +24,10 @@ int asyncrt_cuda_launch(struct asyncrt_cuda *cuda, void *stream, uint32_t lane, 
 
 /* graphs.c */
 int asyncrt_cuda_replay(void *self, uint32_t lane, const struct asyncrt_script *script);
+
+/* grid_ids.c. Just before the script's first launch on that lane. */
+int asyncrt_cuda_instantiate(struct asyncrt_cuda *cuda, uint32_t lane, const struct asyncrt_script *script,
+                             void *graph, void **executable);
 
 /* other_streams.c */
 int asyncrt_cuda_launch_on(void *self, void *stream, uint32_t lane, uint64_t function,

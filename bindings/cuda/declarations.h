@@ -269,7 +269,6 @@ struct asyncrt_cuda_api {
                                           const struct asyncrt_cuda_copy_node *copy, void *context);
     int (*cuGraphExecMemsetNodeSetParams)(void *executable, void *node,
                                           const struct asyncrt_cuda_fill_node *fill, void *context);
-    int (*cuGraphNodeSetEnabled)(void *executable, void *node, unsigned is_enabled);
     int (*cuGraphLaunch)(void *executable, void *stream);
     int (*cuGraphExecDestroy)(void *executable);
 };

@@ -4,10 +4,6 @@
  * kernel's node names its lane. A replay compares its script with the last, and patches the nodes
  * that differ. So a dropped replay or a new engine leaves nothing out of step.
  *
- * A kernel cannot tell which step it is, but a node keeps the grid id that instantiation gave it,
- * through any patch. So a new executable first runs with a probe in place of each kernel, which
- * tells the program those ids. Later replays pay nothing for that.
- *
  * Nodes are added by hand: during a capture, other threads could not synchronize the context. */
 #include <stdlib.h>
 #include <string.h>
@@ -104,43 +100,9 @@ static void remove_first(struct asyncrt_cuda *cuda, struct asyncrt_cuda_graph **
     free(graph);
 }
 
-static int set_probe(struct asyncrt_cuda *cuda, struct change change, const struct asyncrt_launch *launch,
-                     uint64_t is_first) {
-    uint64_t lane = change.of->lane, step = launch->step;
-    /* The node keeps its cluster, so the grid is one of those. */
-    const uint8_t *grid = launch->cluster[0] ? launch->cluster : (const uint8_t[]){1, 1, 1};
-    struct asyncrt_cuda_call call = {cuda->probe_function,
-                                     (void *[]){&cuda->host->channel, &lane, &step, &is_first},
-                                     {grid[0], grid[1], grid[2], 1, 1, 1, 0, NULL, NULL, 0}};
-    return set_kernel(cuda, &call, &change);
-}
-
-/* Makes an executable run only probes, or its script again. */
-static int set_probing(struct asyncrt_cuda *cuda, struct asyncrt_cuda_graph *graph,
-                       const struct asyncrt_script *script, bool is_probing) {
-    struct change change = {graph, graph->nodes};
-    int code = 0, probes = 0;
-    for (uint64_t at = 0; !code && at < script->bytes; at += command_at(script->commands, at)->size, change.node++) {
-        const struct asyncrt_command *command = command_at(script->commands, at);
-        if (command->kind != ASYNCRT_LAUNCH)
-            code = cuda->api.cuGraphNodeSetEnabled(graph->executable, change.node->handle, !is_probing);
-        else if (is_probing) code = set_probe(cuda, change, &command->launch, !probes++);
-        else code = set_node(cuda, change, script, command);
-    }
-    return code;
-}
-
-static int probe(struct asyncrt_cuda *cuda, struct asyncrt_cuda_graph *graph, const struct asyncrt_script *script) {
-    int code = set_probing(cuda, graph, script, true);
-    if (!code) code = cuda->api.cuGraphLaunch(graph->executable, cuda->lanes[graph->lane].stream);
-    return code ? code : set_probing(cuda, graph, script, false);
-}
-
 static int build(struct asyncrt_cuda *cuda, struct asyncrt_cuda_graph **list, uint32_t lane,
-                 const struct asyncrt_script *script, bool may_probe) {
-    size_t count = 0, kernels = 0;
-    for (uint64_t at = 0; at < script->bytes; at += command_at(script->commands, at)->size, count++)
-        kernels += command_at(script->commands, at)->kind == ASYNCRT_LAUNCH;
+                 const struct asyncrt_script *script) {
+    size_t count = count_launches(script) + count_transfers(script);
     struct asyncrt_cuda_graph *graph = malloc(sizeof *graph + count * sizeof(struct node) + script->bytes);
     if (!graph) return ASYNCRT_CUDA_ERROR_OUT_OF_MEMORY;
     char *commands = memcpy(graph->nodes + count, script->commands, script->bytes);
@@ -152,10 +114,9 @@ static int build(struct asyncrt_cuda *cuda, struct asyncrt_cuda_graph **list, ui
     struct change change = {graph, graph->nodes};
     for (uint64_t at = 0; !code && at < script->bytes; at += command_at(commands, at)->size, change.node++)
         code = set_node(cuda, change, script, command_at(commands, at));
-    if (!code) code = cuda->api.cuGraphInstantiateWithFlags(&graph->executable, graph->graph, 0);
-    bool is_unusable = !code && may_probe && kernels > 1 && probe(cuda, graph, script);
-    if (code || is_unusable) remove_first(cuda, list);
-    return is_unusable ? build(cuda, list, lane, script, false) : code;
+    if (!code) code = asyncrt_cuda_instantiate(cuda, lane, script, graph->graph, &graph->executable);
+    if (code) remove_first(cuda, list);
+    return code;
 }
 
 static bool can_patch(const struct asyncrt_command *old, const struct asyncrt_command *new) {
@@ -186,7 +147,7 @@ int asyncrt_cuda_replay(void *self, uint32_t lane, const struct asyncrt_script *
     int code = 0;
     if (!*list || !patch(cuda, *list, script)) {
         if (*list) remove_first(cuda, list);
-        code = build(cuda, list, lane, script, cuda->probe_function);
+        code = build(cuda, list, lane, script);
     }
     if (!code) code = cuda->api.cuGraphLaunch((*list)->executable, cuda->lanes[lane].stream);
     return asyncrt_cuda_note(cuda, code);

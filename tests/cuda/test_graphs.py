@@ -10,7 +10,8 @@ import pytest
 import asyncrt
 from stress.kernels import ONE
 
-from .standin import KERNELS, reading
+from .standin import KERNELS, reading, variable
+from .test_dispatch import on_the_standin
 
 pytestmark = pytest.mark.loops("trio")
 
@@ -77,6 +78,7 @@ async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, is
         check, graph = (await device.compile(KERNELS))["checked_count"], device.create_graph()
         n, here = await device.zeros(1, "i4"), await device.zeros(5, "c16")
         there, other = await device.zeros(5, "c16", memory="host"), await device.zeros(5, "c16")
+        large = await device.empty(64 << 20, "u1")
         between = [
             lambda: graph.copy(there, here),
             lambda: None,
@@ -84,6 +86,8 @@ async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, is
             lambda: graph.copy(other, here),
             lambda: graph.launch(check, n, 0, threads=0),  # and this none
             lambda: graph.copy(here, there),
+            lambda: graph.fill(large, 1),
+            lambda: graph.fill(large[:9], 1),
         ]
         steps = []
         for add_another in between * 2:
@@ -96,6 +100,19 @@ async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, is
             assert caught.value.steps == [step.index]
             step.update(n, 1)
         assert await device.queue.read(n) == len(steps) * (len(steps) - 1)
+
+
+@on_the_standin
+async def test_another_threads_launches_only_widen_the_steps(driver):
+    async with asyncrt.open_device("cuda") as device:
+        check, graph = (await device.compile(KERNELS))["checked_count"], device.create_graph()
+        n = await device.zeros(1, "i4")
+        for index in range(10):
+            graph.launch(check, n, index != 4, **ONE)
+        variable("intruding_launches").value = 2
+        with pytest.raises(asyncrt.KernelAssertionError) as caught:
+            await device.queue.replay(graph)
+        assert caught.value.steps == [4, 5, 6]
 
 
 async def test_pending_replays_keep_their_steps_when_the_graph_is_built_anew(driver):

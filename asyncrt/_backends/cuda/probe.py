@@ -1,8 +1,4 @@
-"""The kernel that tells the program which grid id each step of a graph has.
-
-It runs once in place of each of an executable's kernels: see bindings/cuda/graphs.c. Ids mostly
-count up as steps do, so it posts a message only where the difference between the two changes.
-"""
+"""A kernel that posts its own grid's id and two numbers, for bindings/cuda/grid_ids.c."""
 
 from __future__ import annotations
 
@@ -16,58 +12,43 @@ from .api import Context
 
 _ffi, _lib = native("core")
 
-# It posts as asyncrt/library/post.h does. A node with clusters runs it in several blocks.
+# It posts as asyncrt/library/post.h does.
 _PROBE = """
 .version 7.0
 .target sm_75
 .address_size 64
 .visible .entry asyncrt_probe(
-    .param .u64 channel, .param .u64 lane, .param .u64 step, .param .u64 is_first
+    .param .u64 channel, .param .u64 lane, .param .u64 step, .param .u64 offset
 ) {{
-    .reg .b64 %channel, %lane, %step, %is_first, %counter, %id, %offset, %ticket, %slot, %word;
-    .reg .b32 %x, %y, %z;
-    .reg .pred %is_so;
-    mov.u32 %x, %ctaid.x;
-    mov.u32 %y, %ctaid.y;
-    mov.u32 %z, %ctaid.z;
-    or.b32 %x, %x, %y;
-    or.b32 %x, %x, %z;
-    setp.ne.u32 %is_so, %x, 0;
-    @%is_so ret;
-
+    .reg .b64 %channel, %lane, %ticket, %index, %slot, %word;
+    .reg .pred %is_full;
     ld.param.u64 %channel, [channel];
     ld.param.u64 %lane, [lane];
-    ld.param.u64 %step, [step];
-    ld.param.u64 %is_first, [is_first];
-    mov.u64 %id, %gridid;
-    sub.u64 %offset, %id, %step;
-    mad.lo.u64 %counter, %lane, {counter_bytes}, %channel;
-    ld.volatile.u64 %word, [%counter + {grid_offset}];
-    setp.eq.u64 %is_so, %word, %offset;
-    setp.eq.and.u64 %is_so, %is_first, 0, %is_so;
-    @%is_so ret;
-    st.volatile.u64 [%counter + {grid_offset}], %offset;
-
     atom.add.u64 %ticket, [%channel + {reserved}], 1;
 wait_for_room:
     ld.volatile.u64 %word, [%channel + {consumed}];
     add.u64 %word, %word, {slot_count};
-    setp.ge.u64 %is_so, %ticket, %word;
-    @%is_so bra wait_for_room;
+    setp.ge.u64 %is_full, %ticket, %word;
+    @%is_full bra wait_for_room;
 
-    rem.u64 %word, %ticket, {slot_count};
-    mad.lo.u64 %slot, %word, {slot_bytes}, %channel;
+    rem.u64 %index, %ticket, {slot_count};
+    mad.lo.u64 %slot, %index, {slot_bytes}, %channel;
     st.volatile.u32 [%slot + {size}], {message_bytes};
     st.volatile.u16 [%slot + {kind}], {probed};
     st.volatile.u16 [%slot + {lane}], %lane;
-    st.volatile.u32 [%slot + {payload}], %id;
-    st.volatile.u16 [%slot + {payload} + 4], %step;
-    st.volatile.u16 [%slot + {payload} + 6], %is_first;
-    ld.volatile.u64 %counter, [%counter + {completed}];
-    add.u64 %counter, %counter, 1;
-    st.volatile.u64 [%slot + {sequence}], %counter;
+    mad.lo.u64 %word, %lane, {counter_bytes}, %channel;
+    ld.volatile.u64 %word, [%word + {completed}];
+    add.u64 %word, %word, 1;
+    st.volatile.u64 [%slot + {sequence}], %word;
+    mov.u64 %word, %gridid;
+    st.volatile.u64 [%slot + {payload}], %word;
+    ld.param.u64 %word, [step];
+    st.volatile.u64 [%slot + {payload} + 8], %word;
+    ld.param.u64 %word, [offset];
+    st.volatile.u64 [%slot + {payload} + 16], %word;
     membar.sys;
-    mad.lo.u64 %slot, %word, 8, %channel;
+
+    mad.lo.u64 %slot, %index, 8, %channel;
     add.u64 %ticket, %ticket, 1;
     st.volatile.u64 [%slot + {stamps}], %ticket;
     membar.sys;
@@ -86,10 +67,10 @@ def probe_source() -> bytes:
     header = ("size", "kind", "lane", "sequence")
     return _PROBE.format(
         **{name: offset(name) for name in ("reserved", "consumed", "stamps")},
-        **{name: offset("counters", 0, name) for name in ("completed", "grid_offset")},
         **{name: offset("slots") + _ffi.offsetof(message, name) for name in header},
+        completed=offset("counters", 0, "completed"),
         payload=offset("slots") + header_bytes,
-        message_bytes=header_bytes + 8,
+        message_bytes=header_bytes + 24,
         counter_bytes=_ffi.sizeof("struct asyncrt_counter"),
         slot_count=_lib.ASYNCRT_SLOTS,
         slot_bytes=_lib.ASYNCRT_SLOT_BYTES,

@@ -25,8 +25,7 @@ enum {
 struct asyncrt_counter {
     unsigned long long completed; /* device, after each operation */
     unsigned long long canary;    /* program, once; a stray write is likely to change it */
-    unsigned long long grid_offset; /* CUDA's probe: its last grid id, less its step */
-    unsigned long long padding[5];
+    unsigned long long padding[6];
 };
 
 /* Of one operation, at statuses[lane][sequence % ASYNCRT_DEPTH]. The program zeroes it when it

@@ -13,9 +13,13 @@ SOURCES = Path(__file__).parent
 KERNELS, HOPPER = SOURCES / "kernels.cu", SOURCES / "hopper.cu"
 
 
-def reading(name):
+def variable(name):
     """One of the integers that the stand-in keeps for tests, in a process that has loaded it."""
-    return ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), f"standin_{name}").value
+    return ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), f"standin_{name}")
+
+
+def reading(name):
+    return variable(name).value
 
 
 def build(parent, cuda_headers):

@@ -64,6 +64,7 @@ CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph graph, unsigned lon
     TRY(usable());
     if (!graph) return CUDA_ERROR_INVALID_VALUE;
     std::lock_guard guard(streams_lock);
+    deal_grid_ids(graph);
     standin_instantiations++, standin_live_executables++;
     *executable = new CUgraphExec_st{std::make_shared<CUgraph_st>(*graph), nullptr};
     return CUDA_SUCCESS;
@@ -86,7 +87,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
         Step launch{[graph = executable->graph] {
             for (const Step& step : graph->steps) {
                 if (has_faulted()) throw CUDA_ERROR_LAUNCH_FAILED;
-                if (step.is_enabled) step.action();
+                step.action();
             }
         }};
         if (executable->last_launch) launch.after = {executable->last_launch};

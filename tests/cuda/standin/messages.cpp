@@ -83,11 +83,7 @@ void asyncrt_probe(const Launch& launch) {
     asyncrt_message header{};
     header.kind = ASYNCRT_MESSAGE_GRID_ID;
     header.lane = launch.argument<uint16_t>(1);
-    auto step = launch.argument<uint16_t>(2), is_first = launch.argument<uint16_t>(3);
-    auto& offset = channel.counters[header.lane].grid_offset;
-    if (!is_first && offset == launch.grid_id - step) return;
-    offset = launch.grid_id - step;
-    post(channel, header, bytes_of(uint32_t(launch.grid_id)) + bytes_of(step) + bytes_of(is_first));
+    post(channel, header, bytes_of(launch.grid_id) + launch.arguments[2] + launch.arguments[3]);
 }
 
 void print(const Launch& launch, const std::string& format, int value) {

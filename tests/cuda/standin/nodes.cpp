@@ -6,7 +6,21 @@ struct CUgraphNode_st {
     size_t index;
     Launch launch;      // of a kernel
     int direction = 0;  // of a copy: which of its ends are on the device
+    bool runs_as_kernel = false;
+    uint64_t grid_id = 0;
 };
+
+int standin_intruding_launches;  // for tests: another thread's, as a graph is instantiated
+
+void deal_grid_ids(CUgraph graph) {
+    auto& nodes = graph->nodes;
+    auto is_kernel = [&](size_t i) { return i < nodes.size() && nodes[i]->runs_as_kernel; };
+    for (int i = 0; i < standin_intruding_launches; i++) take_grid_id();
+    for (size_t i = 0; i < nodes.size(); i++) {
+        if (!is_kernel(i - 1) && is_kernel(i) && is_kernel(i + 1) && is_kernel(i + 2)) take_grid_id();
+        if (is_kernel(i)) nodes[i]->grid_id = take_grid_id();
+    }
+}
 
 namespace {
 
@@ -20,18 +34,21 @@ CUresult add(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t 
     return usable();
 }
 
-CUresult patch(CUgraphExec executable, CUgraphNode node, Action action, bool is_enabled = true) {
+CUresult patch(CUgraphExec executable, CUgraphNode node, Action action) {
     std::lock_guard guard(streams_lock);
     auto copy = std::make_shared<CUgraph_st>(*executable->graph);
     if (copy->nodes.at(node->index).get() != node) return CUDA_ERROR_INVALID_VALUE;
-    if (action) copy->steps[node->index].action = std::move(action);
-    else copy->steps[node->index].is_enabled = is_enabled;
+    copy->steps[node->index].action = std::move(action);
     executable->graph = copy;
     return usable();
 }
 
-Action launching(const Launch& launch) {
-    return [=] { act_out(launch); };
+Action launching(CUgraphNode node, Launch launch) {
+    return [=] {
+        Launch numbered = launch;
+        numbered.grid_id = node->grid_id;
+        act_out(numbered);
+    };
 }
 
 Action copying(const CUDA_MEMCPY3D& copy) {
@@ -60,14 +77,15 @@ CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNod
                               const CUDA_KERNEL_NODE_PARAMS* kernel) {
     Launch launch;
     TRY(describe_launch(*kernel, launch));
-    TRY(add(node, graph, after, count, launching(launch)));
-    (*node)->launch = launch;
+    TRY(add(node, graph, after, count, nullptr));
+    (*node)->launch = launch, (*node)->runs_as_kernel = true;
+    graph->steps.back().action = launching(*node, launch);
     return CUDA_SUCCESS;
 }
 
 CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id, const CUkernelNodeAttrValue* value) {
     TRY(set_attribute(node->launch, id, *value));
-    node->graph->steps[node->index].action = launching(node->launch);
+    node->graph->steps[node->index].action = launching(node, node->launch);
     return usable();
 }
 
@@ -76,16 +94,14 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node
     Launch launch;
     TRY(describe_launch(*kernel, launch));
     std::memcpy(launch.cluster, node->launch.cluster, sizeof launch.cluster);
-    for (int axis = 0; axis < 3; axis++)
-        if (launch.grid[axis] % launch.cluster[axis]) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
-    launch.grid_id = node->launch.grid_id;
-    return patch(executable, node, launching(launch));
+    return patch(executable, node, launching(node, launch));
 }
 
 CUresult cuGraphAddMemcpyNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_MEMCPY3D* copy, CUcontext) {
     TRY(add(node, graph, after, count, copying(*copy)));
-    if (((*node)->direction = direction_of(*copy)) == 3) take_grid_id();
+    (*node)->direction = direction_of(*copy);
+    (*node)->runs_as_kernel = (*node)->direction == 3;
     return CUDA_SUCCESS;
 }
 
@@ -95,14 +111,11 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node
     return patch(executable, node, copying(*copy));
 }
 
-CUresult cuGraphNodeSetEnabled(CUgraphExec executable, CUgraphNode node, unsigned is_enabled) {
-    return patch(executable, node, nullptr, is_enabled);
-}
-
 CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_MEMSET_NODE_PARAMS* fill, CUcontext) {
-    take_grid_id();
-    return add(node, graph, after, count, filling(*fill));
+    TRY(add(node, graph, after, count, filling(*fill)));
+    (*node)->runs_as_kernel = is_on_device(fill->dst) && fill->width * fill->elementSize >= 1 << 20;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec executable, CUgraphNode node,

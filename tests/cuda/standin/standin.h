@@ -7,7 +7,8 @@
 // - So does the first launch that needs more stack than the context has, or its heap or printf.
 // - Kernels, fills, copies within the device and small uploads go through compute queues. Other
 //   copies go through copy queues. The stand-in only counts what would make streams share one.
-// - A graph's kernels, fills and copies within the device take grid ids, which patches keep.
+// - Instantiation gives grid ids to a graph's kernels, large fills and copies within the device, and
+//   takes one more before each run of three such nodes. Patches keep the ids.
 // - Exported memory outlives its process, and only a large reservation honours its hint.
 // - The host cannot touch device memory, nor the device unpinned host memory.
 //

@@ -17,7 +17,6 @@ struct Step {
     bool is_kernel = false;
     std::vector<Marker> after = {};
     Marker ended = std::make_shared<bool>(false);
-    bool is_enabled = true;  // in a graph
 };
 
 // Its steps run in the order in which they were captured, which satisfies every dependency.
@@ -59,6 +58,9 @@ CUresult wait_until(std::unique_lock<std::mutex>& held, const std::function<bool
 CUresult with_room(CUstream stream, const std::function<CUresult(CUstream)>& use);
 // Inside with_room. On a capturing stream, this records the step instead.
 CUresult append(CUstream stream, Step step);
+
+// nodes.cpp
+void deal_grid_ids(CUgraph graph);
 
 // capture.cpp, all locked
 bool is_capturing(const CapturePoint& point);

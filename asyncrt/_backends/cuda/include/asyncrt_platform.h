@@ -24,7 +24,7 @@ __device__ inline unsigned lane() {
 }
 
 // A launch has no room to say this too. But each step of a graph keeps its grid's id from one replay
-// to the next, and the program has learnt those from ../probe.py.
+// to the next, and the program knows those: see bindings/cuda/grid_ids.c.
 __device__ inline unsigned step() {
     unsigned long long id;
     asm("mov.u64 %0, %%gridid;" : "=l"(id));
