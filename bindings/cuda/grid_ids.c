@@ -12,14 +12,13 @@
  * launches of an executable by a tenth. */
 #include "backend.h"
 
-enum { LONG_RUN = 3, LARGE_FILL = 1 << 20 };
+enum { LONG_RUN = 3, SMALL_FILL = 4096 };
 
 static bool runs_as_kernel(struct asyncrt_cuda *cuda, const struct asyncrt_command *command) {
     const struct asyncrt_operands *with = &command->operands;
     if (command->kind == ASYNCRT_LAUNCH) return true;
-    if (asyncrt_cuda_is_on_host(cuda, with->to)) return false;
-    if (command->kind == ASYNCRT_FILL) return with->count * with->width >= LARGE_FILL;
-    return !asyncrt_cuda_is_on_host(cuda, with->from);
+    if (command->kind == ASYNCRT_FILL) return with->count * with->width > SMALL_FILL;
+    return !asyncrt_cuda_is_on_host(cuda, with->to) && !asyncrt_cuda_is_on_host(cuda, with->from);
 }
 
 /* See asyncrt/_resources/grid_ids.py for what the two numbers mean. */

@@ -78,7 +78,7 @@ async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, is
         check, graph = (await device.compile(KERNELS))["checked_count"], device.create_graph()
         n, here = await device.zeros(1, "i4"), await device.zeros(5, "c16")
         there, other = await device.zeros(5, "c16", memory="host"), await device.zeros(5, "c16")
-        large = await device.empty(64 << 20, "u1")
+        large = [await device.empty(4097, "u1", memory=x) for x in ("device", "host")]
         between = [
             lambda: graph.copy(there, here),
             lambda: None,
@@ -86,8 +86,9 @@ async def test_an_assert_names_its_step_among_transfers_of_every_kind(driver, is
             lambda: graph.copy(other, here),
             lambda: graph.launch(check, n, 0, threads=0),  # and this none
             lambda: graph.copy(here, there),
-            lambda: graph.fill(large, 1),
-            lambda: graph.fill(large[:9], 1),
+            lambda: graph.fill(large[0], 1),
+            lambda: graph.fill(large[0][1:], 1),
+            lambda: graph.fill(large[1], 1),
         ]
         steps = []
         for add_another in between * 2:

@@ -114,7 +114,7 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable, CUgraphNode node
 CUresult cuGraphAddMemsetNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* after, size_t count,
                               const CUDA_MEMSET_NODE_PARAMS* fill, CUcontext) {
     TRY(add(node, graph, after, count, filling(*fill)));
-    (*node)->runs_as_kernel = is_on_device(fill->dst) && fill->width * fill->elementSize >= 1 << 20;
+    (*node)->runs_as_kernel = fill->width * fill->elementSize > 4096;
     return CUDA_SUCCESS;
 }
 
