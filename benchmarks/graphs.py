@@ -1,18 +1,25 @@
-"""An awaited replay of small kernels, against CuPy's blocking launch of the same graph."""
+"""An awaited replay of small kernels, against CuPy's blocking launch of the same graph.
 
+How long a small kernel takes depends on its buffer's address, by up to a sixth. So one more pair of
+graphs gives each step another address.
+"""
+
+import cupy as cp
 import numpy as np
 
 from .common import N, interleaved, now, open_subjects, timed_blocking
 from .peers import CuPy
 
 SIZES, COUNT, ROUNDS = (1, 10, 100), 200, 50
+SPREAD, SPREAD_SHAPE = "100, at as many addresses", (100, 1 << 14)
 
 
-def captured(cupy, size):
+def captured(cupy, arrays):
     stream = cupy.stream
+    cp.cuda.Device().synchronize()
     stream.begin_capture()
-    for _ in range(size):
-        cupy.launch()
+    for x in arrays:
+        cupy.scale((1,), (N,), (np.float32(1), x, np.int32(N)), stream=stream)
     graph = stream.end_capture()
 
     def launch():
@@ -22,10 +29,10 @@ def captured(cupy, size):
     return timed_blocking(launch, COUNT)
 
 
-def replayed(subject, size, *, updated=False):
+def replayed(subject, buffers, *, updated=False):
     queue, graph, x = subject.queue, subject.device.create_graph(), subject.x
-    steps = [graph.launch(subject.scale, 1.0, x, N, grid=1, block=N) for _ in range(size)]
-    step = steps[size // 2]
+    steps = [graph.launch(subject.scale, 1.0, each, N, grid=1, block=N) for each in buffers]
+    step = steps[len(steps) // 2]
 
     async def measure():
         samples = []
@@ -43,17 +50,22 @@ def replayed(subject, size, *, updated=False):
 async def run(report):
     cupy = CuPy()
     async with open_subjects() as subjects:
-        measures = {("CuPy, blocking", size): captured(cupy, size) for size in SIZES}
+        measures = {("CuPy, blocking", size): captured(cupy, [cupy.x] * size) for size in SIZES}
+        theirs = cp.zeros(SPREAD_SHAPE, "f4")
+        measures["CuPy, blocking", SPREAD] = captured(cupy, list(theirs))
         for subject in subjects:
-            measures |= {(subject.name, size): replayed(subject, size) for size in SIZES}
-            measures[f"{subject.name}, updated", 100] = replayed(subject, 100, updated=True)
+            name, x = subject.name, subject.x
+            measures |= {(name, size): replayed(subject, [x] * size) for size in SIZES}
+            measures[f"{name}, updated", 100] = replayed(subject, [x] * 100, updated=True)
+            rows = await subject.device.zeros(SPREAD_SHAPE, "f4")
+            measures[name, SPREAD] = replayed(subject, [rows[i : i + 1] for i in range(100)])
         samples = await interleaved(measures, ROUNDS)
 
     median = {key: np.median(each) for key, each in samples.items()}
     for (name, size), value in median.items():
         report.figure(f"{name}: a graph of {size}", value, "us")
     for name in (subject.name for subject in subjects):
-        for size in SIZES:
+        for size in *SIZES, SPREAD:
             ratio = median[name, size] / median["CuPy, blocking", size]
             report.target(f"{name}: a graph of {size} / CuPy's", ratio, at_most=1.05)
         ratio = median[f"{name}, updated", 100] / median[name, 100]
