@@ -7,7 +7,9 @@ graphs gives each step another address.
 import cupy as cp
 import numpy as np
 
-from .common import N, interleaved, now, open_subjects, timed_blocking
+import asyncrt
+
+from .common import SOURCE, N, Subject, interleaved, now, open_subjects, timed_blocking
 from .peers import CuPy
 
 SIZES, COUNT, ROUNDS = (1, 10, 100), 200, 50
@@ -49,7 +51,13 @@ def replayed(subject, buffers, *, updated=False):
 
 async def run(report):
     cupy = CuPy()
-    async with open_subjects() as subjects:
+    async with (
+        open_subjects() as usual,
+        asyncrt.open_device("cuda", isolated=True, locate_faults=False) as device,
+    ):
+        unlocating = Subject(device, await device.compile(SOURCE), await device.zeros(N, "f4"))
+        unlocating.name += ", not locating"
+        subjects = [*usual, unlocating]
         measures = {("CuPy, blocking", size): captured(cupy, [cupy.x] * size) for size in SIZES}
         theirs = cp.zeros(SPREAD_SHAPE, "f4")
         measures["CuPy, blocking", SPREAD] = captured(cupy, list(theirs))

@@ -31,7 +31,7 @@ class GridIds:
         return offset
 
     def steps_of(self, grid_id: int) -> Iterator[int]:
-        """Those that it may be, with some transfers. None if the id tells nothing."""
+        """Those that it may be, with some transfers. It yields none if the id tells nothing."""
         if (highest := self._offset_of(grid_id)) >= self._end + self._surplus:
             return
         ends = [*(step for step, _ in self._runs[1:]), self._steps + 1]
