@@ -102,7 +102,7 @@ CUresult load_ptx(CUmodule module, const char* text) {
 
 }  // namespace
 
-int standin_module_loads, standin_live_modules;  // of cubins
+int standin_module_loads, standin_live_modules;  // but for the probe, which a context keeps
 
 void provide_for(CUfunction function) {
     if (function->stack_bytes > stack_limit) cuCtxSetLimit(CU_LIMIT_STACK_SIZE, function->stack_bytes);
@@ -128,16 +128,16 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned, CUjit
     auto stalled = quiesce();
     TRY(usable());
     auto* bytes = static_cast<const char*>(image);
-    if (std::strncmp(bytes, ELFMAG, SELFMAG)) return load_ptx(*module = new CUmod_st, bytes);
-    standin_module_loads++, standin_live_modules++;
-    return load_cubin(*module = new CUmod_st, bytes);
+    CUresult code = (std::strncmp(bytes, ELFMAG, SELFMAG) ? load_ptx : load_cubin)(*module = new CUmod_st, bytes);
+    if (!(*module)->functions.count("asyncrt_probe")) standin_module_loads++, standin_live_modules++;
+    return code;
 }
 
 CUresult cuModuleUnload(CUmodule module) {
     auto stalled = quiesce();
     TRY(usable());
     for (auto& [name, variable] : module->variables) TRY(free_variable(variable));
-    standin_live_modules -= !module->image.empty();
+    standin_live_modules--;
     delete module;
     return CUDA_SUCCESS;
 }
