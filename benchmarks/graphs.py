@@ -1,7 +1,7 @@
 """An awaited replay of small kernels, against CuPy's blocking launch of the same graph.
 
-How long a small kernel takes depends on its buffer's address, by up to a sixth. So one more pair of
-graphs gives each step another address.
+How long a small kernel takes depends on its buffer's address. So one more pair of graphs
+gives each step another address.
 """
 
 import cupy as cp

@@ -6,7 +6,7 @@
  *
  * How the ids between them are dealt is not documented. On an H100 with driver 580, each node that
  * runs as a kernel takes the next, and a run of three or more such nodes takes one first. The program
- * checks that against the two ids, so another rule or another thread's launch only makes it less sure.
+ * checks the total against the two ids, so another thread's launch only makes it less sure.
  *
  * Probes in place of the nodes themselves would need no rule, but patching every node slows later
  * launches of an executable by a tenth. */
