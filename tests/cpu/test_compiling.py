@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import asyncrt
-from asyncrt._backends.cpu.compiler import Compiler, _build
+from asyncrt._backends.cpu.compiler import Compiler
 from asyncrt._backends.cpu.diagnostics import compile_error
+from asyncrt._backends.cpu.direct import build
 from asyncrt._backends.cpu.toolchain import Toolchain, find_toolchain
 from asyncrt._compiler.elf import Elf
 from asyncrt._compiler.image import Request
@@ -144,8 +145,8 @@ async def test_const_variables_survive_a_recovery(device):
 def test_line_tables_change_no_machine_code(monkeypatch):
     source = "__global__ void k(float* x, int n) { while (n--) x[threadIdx.x] *= x[n]; }"
     request, compile = Request(source, "k.cu"), Toolchain.compile
-    with_table = Elf(_build(find_toolchain(), request).binary).sections
+    with_table = Elf(build(find_toolchain(), request).binary).sections
     monkeypatch.setattr(Toolchain, "compile", lambda *args: compile(*args[:-1], [*args[-1], "-g0"]))
-    without = Elf(_build(find_toolchain(), request).binary).sections
+    without = Elf(build(find_toolchain(), request).binary).sections
     assert ".debug_line" in with_table and ".debug_line" not in without
     assert with_table[".text"].data == without[".text"].data

@@ -56,8 +56,8 @@ class Compiler:
         nvrtc = self._nvrtc()
         with self._lock:
             if self._cache is None:
-                self._cache = Cache("cuda", self._identity(nvrtc), nvrtc.include_dirs)
-        return self._cache.get(request, self._build)
+                self._cache = Cache("cuda", self.identity(), nvrtc.include_dirs)
+        return self._cache.get(request, lambda request: self.build(request)[0])
 
     @typed_shortages()
     def inspect(self, binary: bytes, signatures: Mapping[str, str]) -> Image:
@@ -73,7 +73,9 @@ class Compiler:
             )
         return nvrtc
 
-    def _identity(self, nvrtc: Nvrtc) -> str:
+    def identity(self) -> str:
+        """Everything but the request that shapes an image."""
+        nvrtc = self._nvrtc()
         # NVRTC does not report its patch level, and an upgrade keeps the paths.
         files = [(path, os.stat(path).st_mtime_ns) for path in (nvrtc.path, *nvrtc.include_dirs)]
         return ascii((nvrtc.version, self._architecture, files))
@@ -120,7 +122,8 @@ class Compiler:
         log = _readable(outcome.log)
         return probe.Build(outcome.cubin, file, symbols, outcome.lowered, outcome.ptx, log)
 
-    def _build(self, request: Request) -> Image:
+    def build(self, request: Request) -> tuple[Image, bytes]:
+        """Without the cache. Also returns the PTX, which the CPU device translates."""
         build, kernels = probe.build_with_signatures(request, functools.partial(self._run, request))
         contents = read_cubin(build.binary, build.elf)
         raw = {kernel.symbol: kernel for kernel in contents.kernels}
@@ -139,7 +142,8 @@ class Compiler:
         variables = with_constants_marked(
             contents.variables, build.assembly, lambda text: self._compile(request, text).log
         )
-        return _image(contents._replace(variables=variables), tuple(completed), build.log)
+        image = _image(contents._replace(variables=variables), tuple(completed), build.log)
+        return image, build.assembly
 
 
 @contextlib.contextmanager

@@ -16,4 +16,10 @@
 
 #include "assert.h"
 
+// NVRTC is making PTX for the CPU device. The library above has seen CUDA, and users see the CPU.
+#ifdef ASYNCRT_TRANSLATED
+#undef ASYNCRT_CUDA
+#define ASYNCRT_CPU 1
+#endif
+
 #endif

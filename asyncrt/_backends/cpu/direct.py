@@ -1,0 +1,307 @@
+"""The direct path: the host's C++ compiler makes a shared library of CUDA C++, in two passes.
+
+The first is unoptimised and quick. Its object file tells what the source holds: kernels, variables,
+shared memory, and what each kernel can reach. The second compiles the same source with a loop over
+threads appended for each kernel (include/cpu/execution_entry.h), and links it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import platform
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._compiler import headers, probe
+from ..._compiler.elf import Elf
+from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, Request, VariableInfo
+from ..._compiler.long_texts import blank_out, find_all
+from ..._compiler.request import line_directive, source_after_prelude
+from ..._compiler.variables import RawVariable, is_local, module_variables
+from ..._errors import CompileError
+from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
+from .objects import Definition, ObjectFile, Reach
+from .toolchain import Toolchain
+
+_MAX_STATIC_SHARED_BYTES = 48 << 10  # as on NVIDIA's GPUs
+_MAX_VECTORISED_BYTES = (
+    32 << 10
+)  # of unoptimised code; larger kernels are not worth compiling twice
+
+# include/cpu/execution.h explains these.
+_FIRST_PASS = (
+    "#define ASYNCRT_CPU_KERNEL __attribute__((used, retain))\n"
+    "#ifdef __clang__\n"
+    "#define ASYNCRT_CPU_BOUND(n)\n"
+    "#else\n"
+    "#define ASYNCRT_CPU_BOUND(n) __attribute__((patchable_function_entry(n, n)))\n"
+    "#endif\n"
+)
+_SECOND_PASS = (
+    "#define ASYNCRT_CPU_KERNEL __attribute__((always_inline))\n#define ASYNCRT_CPU_BOUND(n)\n"
+)
+_NO_OP_BYTES = 4 if platform.machine() == "aarch64" else 1
+
+# Merging the stores to threadIdx's members would take its address, after which no loop vectorises.
+_GCC_OPTIMISATIONS = ("-fwhole-program", "-fno-tree-slp-vectorize", "-fno-store-merging")
+# These keep each access in an instruction of its own line, for a fault to name. Without them a load
+# becomes part of whatever uses its value. Their cost (see docs/cpu.md) is the lack of `combine`.
+_GCC_EXACT_LINES = (
+    "-fno-tree-ter",
+    "-fdisable-rtl-combine",
+    "-fno-ipa-sra",
+    "-fno-ipa-icf",
+    "-fno-crossjumping",
+    "-fno-tree-tail-merge",
+)
+_CHECKS = ("-fsanitize=alignment,integer-divide-by-zero", "-fno-sanitize-recover=all")
+_LOCKSTEP = (  # see include/cpu/execution_lockstep.h
+    "-fsanitize=thread",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+)
+_COMMENT_OR_ASM = re.compile(r"//.*|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|asm(?:__)?\s+volatile")
+_SHARED, _VOLATILE = re.compile("__shared__"), re.compile(r"\bvolatile\b")
+_SHARED_MARGIN_BYTES = 4096
+_LINK = ("-shared", "-Wl,-z,defs,--gc-sections,--as-needed,-Bsymbolic")
+# A `const` variable is written too, when its module is restored after a fault.
+_WRITABLE_CONSTANTS = "SECTIONS { .constants : { *(.rodata.*) } } INSERT AFTER .data;"
+
+# Beyond the usual ones, as NVRTC gives them.
+_WARNINGS = ("-Wunused-variable", "-Wunused-but-set-variable", "-Wno-error")
+_OUR_STATE = re.compile(
+    r"_ZN7asyncrt|_ZGV|__tls_guard|_ZL\d+(threadIdx|blockIdx|blockDim|gridDim)$"
+)
+_STOPS_VECTORISING = re.compile(r"running_block|running_fiber|atomic")
+_BECOMES_INSTRUCTIONS = re.compile(
+    r"(sqrt|fabs|fma|fmin|fmax|floor|ceil|trunc|rint|nearbyint|round|copysign)f?"
+    r"|l{0,2}abs|memcpy|memset|__tls_get_addr|_GLOBAL_OFFSET_TABLE_|"
+)
+
+
+def build(toolchain: Toolchain, request: Request) -> Image:
+    with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
+        return _Compilation(toolchain, request, Path(folder)).image()
+
+
+class _Compilation:
+    # From the last run of the first pass.
+    _targets: Sequence[probe.Target]
+    _object: ObjectFile
+    _functions: dict[str, Definition]
+
+    def __init__(self, toolchain: Toolchain, request: Request, folder: Path) -> None:
+        self._toolchain = toolchain
+        self._request = request
+        self._folder = folder
+        self._lockstep = not toolchain.is_clang and _shares_through_volatile(request)
+
+    def image(self) -> Image:
+        build, kernels = probe.build_with_signatures(self._request, self._first_pass)
+        variables = self._variables(kernels)
+        symbols = {each.symbol for each in self._object.definitions}
+        appendix = [
+            *(self._entry(index, kernel) for index, kernel in enumerate(kernels)),
+            *(_export_variable(index, each) for index, each in enumerate(variables)),
+            _shared_margins(),
+            _dynamic_shared_memory(self._object.undefined_thread_locals),
+            _export_channel() if CHANNEL_SYMBOL in symbols else "",
+        ]
+        binary, vectorised = self._second_pass("".join(appendix), variables)
+        renamed = (
+            dataclasses.replace(
+                kernel,
+                symbol=_entry_symbol(index, index in vectorised),
+                max_threads=self._functions[kernel.symbol].offset // _NO_OP_BYTES or None,
+            )
+            for index, kernel in enumerate(kernels)
+        )
+        return Image(
+            binary,
+            tuple(renamed),
+            tuple(map(_as_addressable, variables)),
+            uses_channel=CHANNEL_SYMBOL in symbols,
+            uses_heap=HEAP_SYMBOL in symbols,
+            log=build.log,
+        )
+
+    def _first_pass(self, targets: Sequence[probe.Target]) -> probe.Build:
+        output = self._folder / "first.o"
+        text = _FIRST_PASS + source_after_prelude(self._request) + probe.probe_source(targets)
+        text += "".join(
+            f"ASYNCRT_CPU_EXPORT(asyncrt_target_{index}) = {target.expression};\n"
+            for index, target in enumerate(targets)
+        )
+        flags = ["-c", "-O0", "-g0", "-fno-lto", "-fno-asynchronous-unwind-tables", *_WARNINGS]
+        log = self._toolchain.compile(self._request, text, output, flags)
+        binary = output.read_bytes()
+        file = Elf(binary)
+        self._targets, self._object = targets, ObjectFile(file)
+        self._functions = {
+            each.symbol: each for each in self._object.definitions if each.kind == "function"
+        }
+        kernels = [symbol for symbol, each in self._functions.items() if each.retained]
+        lowered = [self._object.referent(f"asyncrt_target_{at}") for at in range(len(targets))]
+        return probe.Build(binary, file, kernels, lowered, log=log)
+
+    def _variables(self, kernels: Sequence[KernelInfo]) -> tuple[VariableInfo, ...]:
+        objects = [
+            RawVariable(each.symbol, each.size, each.retained or not each.writable)
+            for each in self._object.definitions
+            if each.kind == "object" and "." not in each.symbol  # literals, numbered anew each pass
+        ]
+        # A function's own static matters only if a kernel can change it.
+        idle = {each.symbol for each in objects if is_local(each.symbol)}
+        changing = {each.symbol for each in objects if not each.constant}
+        for kernel in kernels:
+            if idle & changing and (function := self._functions.get(kernel.symbol)):
+                idle -= changing & {
+                    each.symbol for each in self._object.reach(function).definitions
+                }
+        return module_variables(each for each in objects if each.symbol not in idle)
+
+    def _entry(self, index: int, kernel: KernelInfo) -> str:
+        function = self._functions.get(kernel.symbol)
+        if function is None or not function.retained:
+            raise _refusal(f"{kernel.name} is not a __global__ function that this source defines")
+        reach = self._object.reach(function)
+        shared_bytes = sum(
+            each.size
+            for each in reach.definitions
+            if each.kind == "thread_local" and not _OUR_STATE.match(each.symbol)
+        )
+        if shared_bytes > _MAX_STATIC_SHARED_BYTES:
+            raise _refusal(
+                f"{kernel.name}() has {shared_bytes} bytes of static shared memory, but the limit "
+                f"is {_MAX_STATIC_SHARED_BYTES}; use `extern __shared__` and shared_bytes="
+            )
+        may_vectorise = not (self._request.checked or self._lockstep) and _may_vectorise(reach)
+        offsets = "".join(f", {parameter.offset}" for parameter in kernel.parameters)
+        return line_directive(f"<kernel {kernel.name}>") + "".join(
+            f"ASYNCRT_CPU_EXPORT({_entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
+            f"{int(fast and may_vectorise)}, {index}, ({self._targets[index].expression}){offsets}>"
+            f"({shared_bytes});\n"
+            for fast in (False, True)
+        )
+
+    def _second_pass(
+        self, appendix: str, variables: Sequence[VariableInfo]
+    ) -> tuple[bytes, set[int]]:
+        """The library, and the indices of the kernels whose fast loop is worth using."""
+        compiled, linked = self._folder / "second.o", self._folder / "second.so"
+        report = self._folder / "vectorised.txt"
+        # With DWARF 5, addr2line 2.40 gives the first file of a line table the wrong name.
+        flags = ["-c", "-w", "-O3", "-gdwarf-4", "-g1", "-fno-lto"]
+        if self._request.checked:
+            flags += _CHECKS
+            appendix += "ASYNCRT_CPU_CHECK_HANDLERS\n"
+        if not self._toolchain.is_clang:
+            flags += [
+                *_GCC_OPTIMISATIONS,
+                *_GCC_EXACT_LINES,
+                f"-fdump-tree-vect-optimized={report}",
+            ]
+        preface = _SECOND_PASS
+        if self._lockstep:
+            flags += _LOCKSTEP
+            preface += "#include <cpu/execution_lockstep.h>\n"
+        text = f"{preface}{source_after_prelude(self._request)}\n\n{appendix}"
+        self._toolchain.compile(self._request, text, compiled, flags)
+
+        flags = list(_LINK)
+        if any(each.constant for each in variables):
+            (script := self._folder / "constants.ld").write_text(_WRITABLE_CONSTANTS)
+            flags += ["-T", str(script)]
+        self._toolchain.link(self._request, compiled, linked, flags)
+
+        if self._toolchain.is_clang:  # whose remarks do not name the function
+            return linked.read_bytes(), set(range(len(self._targets)))
+        return linked.read_bytes(), _vectorised(report)
+
+
+def _shares_through_volatile(request: Request) -> bool:
+    paths = filter(None, headers.user_headers(request))
+    texts = [request.text, *(Path(path).read_text(errors="replace") for path in paths)]
+    code = blank_out(_COMMENT_OR_ASM, "\n".join(texts))
+    return any(find_all(_SHARED, code)) and any(find_all(_VOLATILE, code))
+
+
+def _may_vectorise(reach: Reach) -> bool:
+    return (
+        sum(each.size for each in reach.definitions if each.kind == "function")
+        <= _MAX_VECTORISED_BYTES
+        and not any(_STOPS_VECTORISING.search(each.symbol) for each in reach.definitions)
+        and all(_BECOMES_INSTRUCTIONS.fullmatch(each) for each in reach.undefined)
+    )
+
+
+def _vectorised(report: Path) -> set[int]:
+    """A fast loop that stayed scalar gains nothing, and makes a fault's thread harder to find."""
+    found = set()
+    text = report.read_text(errors="replace") if report.exists() else ""
+    for function in text.split(";; Function ")[1:]:
+        index = re.match(r".*_ZN7asyncrt3cpu12kernel_loopsILi(\d+)E.*4fastE", function)
+        if index and re.search(r"execution_entry\.h:.*loop vectorized", function):
+            found.add(int(index[1]))
+    return found
+
+
+def _entry_symbol(index: int, fast: bool) -> str:
+    return f"asyncrt_{'fast' if fast else 'exact'}_kernel_{index}"
+
+
+def _export_variable(index: int, variable: VariableInfo) -> str:
+    """Also keeps the optimiser from taking a variable that only the host writes for a constant.
+
+    An alias names it by its symbol, which reaches private members too. Compilers do not resolve one
+    to a function's static reliably, so that is exported as a placeholder.
+    """
+    name = f"asyncrt_variable_{index}"
+    if is_local(variable.symbol):
+        declaration = f"static char {name}[{variable.size}];"
+    else:
+        alias = f'__attribute__((__alias__("{variable.symbol}")))'
+        declaration = f'extern "C" char {name}[{variable.size}] {alias};'
+    return (
+        f"{line_directive(f'<variable {variable.name}>')}{declaration} "
+        f"ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{variable.symbol}) = &{name};\n"
+    )
+
+
+def _as_addressable(variable: VariableInfo) -> VariableInfo:
+    """A function's static is listed so that its loss is noticed, but the host sees none of it."""
+    return dataclasses.replace(variable, size=0) if is_local(variable.symbol) else variable
+
+
+def _export_channel() -> str:
+    """The variable is a local static, which only the assembler can name."""
+    name = ADDRESS_PREFIX + CHANNEL_SYMBOL
+    keep = "ASYNCRT_CPU_EXPORT(asyncrt_keep_channel) = &asyncrt::detail::channel;\n"
+    return keep + _assembly(
+        '.data.channel, "aw"', ".balign 8", f".globl {name}", f"{name}: .quad {CHANNEL_SYMBOL}"
+    )
+
+
+def _shared_margins() -> str:
+    """A GPU forgives a slight overrun of shared memory. These sections are linked around it."""
+    sections = (f'{name}, "awTR", %nobits' for name in (".tbss.margin", ".tcommon"))
+    return "".join(_assembly(each, f".zero {_SHARED_MARGIN_BYTES}") for each in sections)
+
+
+def _dynamic_shared_memory(symbols: list[str]) -> str:
+    """Every `extern __shared__` array, whatever its name and type, starts at one address."""
+    if not symbols:
+        return ""
+    labels = (f".type {symbol}, %tls_object; {symbol}:" for symbol in symbols)
+    section = '.tbss.dynamic, "awT", %nobits'
+    return _assembly(section, ".balign 1024", *labels, f".zero {MAX_SHARED_BYTES}")
+
+
+def _assembly(section: str, *lines: str) -> str:
+    return '__asm__(R"(\n.pushsection {}\n{}\n.popsection\n)");\n'.format(section, "\n".join(lines))
+
+
+def _refusal(message: str) -> CompileError:
+    return CompileError(message, log=message)
