@@ -124,6 +124,25 @@ class Toolchain:
             ],
         )
 
+    def compile_translation(
+        self, request: Request, text: str, output: Path, flags: Sequence[str]
+    ) -> None:
+        """Compiles and links what ptx/ wrote, which needs no prelude and none of the options."""
+        source = output.with_suffix(".cpp")
+        source.write_bytes(encode(text))
+        own = headers.own_include_dirs("cpu", shims=False)
+        self._run(
+            request,
+            [
+                *_LANGUAGE,
+                *self._dialect,
+                *_BY_MACHINE.get(platform.machine(), ()),
+                *(f"-isystem{folder}" for folder in own),
+                *(str(source), "-o", str(output)),
+                *flags,
+            ],
+        )
+
     def link(self, request: Request, compiled: Path, output: Path, flags: Sequence[str]) -> None:
         self._run(request, [*flags, str(compiled), "-o", str(output)])
 
