@@ -1,0 +1,1 @@
+"""Translates PTX into C++ that runs on the CPU device's blocks, barriers and warps."""
