@@ -1,0 +1,63 @@
+// Rounding modes, and the modifiers `ftz` and `sat`.
+#pragma once
+
+#include "numbers.h"
+
+namespace asyncrt::ptx {
+
+// With `odd`, the last bit says whether anything was lost. Rounding that result again, to a
+// narrower format, gives what a single rounding would have.
+enum class rounding { rn, rz, rm, rp, odd, rni = rn, rzi = rz, rmi = rm, rpi = rp };
+
+template <class T> inline constexpr bits_of<T> sign_bit = bits_of<T>(1) << (width_of<T> - 1);
+inline constexpr u32 f32_infinity = 0x7f800000, f32_nan = 0x7fffffff;
+
+ASYNCRT_PTX_INLINE f32 magnitude(f32 a) { return __builtin_fabsf(a); }
+ASYNCRT_PTX_INLINE f64 magnitude(f64 a) { return __builtin_fabs(a); }
+ASYNCRT_PTX_INLINE f32 with_sign_of(f32 sign, f32 a) { return __builtin_copysignf(a, sign); }
+ASYNCRT_PTX_INLINE f64 with_sign_of(f64 sign, f64 a) { return __builtin_copysign(a, sign); }
+
+// The one NaN that a GPU's f32 instructions give.
+ASYNCRT_PTX_INLINE f32 canonical(f32 a) { return a != a ? as<f32>(f32_nan) : a; }
+
+ASYNCRT_PTX_INLINE f32 flush(f32 a) {
+    u32 bits = as<u32>(a);
+    return as<f32>(bits & f32_infinity ? bits : bits & sign_bit<f32>);
+}
+ASYNCRT_PTX_INLINE f64 flush(f64 a) { return magnitude(a) < 0x1p-1022 ? with_sign_of(a, 0.0) : a; }
+
+// To [0, 1], where a NaN gives zero.
+template <class T> ASYNCRT_PTX_INLINE T saturate(T a) { return lesser(greater(T(0), a), T(1)); }
+
+// Takes the bits of either neighbour of a number, and the number less that neighbour, and gives
+// the neighbour that `mode` wants. A float is a sign and a magnitude, so the other one is one
+// step away, even at zero or infinity.
+template <class Bits, class Error>
+ASYNCRT_PTX_INLINE Bits redirect(rounding mode, Bits bits, bool is_negative, Error error) {
+    bool is_inexact = (error < 0) | (error > 0);
+    Bits inward = bits - (is_inexact & ((error < 0) != is_negative));
+    if (mode == rounding::odd) return inward | is_inexact;
+    bool goes_out = mode == (is_negative ? rounding::rm : rounding::rp);
+    return inward + (is_inexact & goes_out);
+}
+
+// Rounds `a + rest`, where `rest` is below a's last place. `rn` does not look at it.
+template <rounding Mode> ASYNCRT_PTX_INLINE f32 round_to_f32(f64 a, f64 rest = 0) {
+    f32 nearest = f32(a);
+    if constexpr (Mode == rounding::rn) return nearest;
+    u32 bits = as<u32>(nearest);
+    return as<f32>(redirect(Mode, bits, bits >> 31, (a - nearest) + rest));
+}
+
+// Rounds the exact sum. CUDA's expf and roundf have directed roundings, so these must be quick.
+template <rounding Mode> ASYNCRT_PTX_INLINE f32 round_sum_to_f32(f64 a, f64 b) {
+    f64 sum = a + b, from_b = sum - a;
+    f64 lost = (a - (sum - from_b)) + (b - from_b);
+    // Rounding down, terms that cancel give -0.
+    if constexpr (Mode == rounding::rm) {
+        sum = sum == 0 ? as<f64>((as<u64>(a) | as<u64>(b)) & sign_bit<f64>) : sum;
+    }
+    return round_to_f32<Mode>(sum, lost);
+}
+
+}  // namespace asyncrt::ptx
