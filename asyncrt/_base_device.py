@@ -165,12 +165,14 @@ class BaseDevice(Generic[_Queue]):
     async def _load(self, image: Loadable, signatures: Mapping[str, str] | None) -> Program:
         def inspect() -> tuple[Image, Sources]:
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
+            checked = self._runtime.options.checked
             if not triton_images.is_compiled_kernel(image):
-                return compiler.inspect(*read_image(image, signatures)), Sources()
+                return compiler.inspect(*read_image(image, signatures), checked), Sources()
             if signatures is not None:
                 message = "load() takes no signatures= with a kernel of Triton's, which has its own"
                 raise ArgumentError(message, parameter="signatures")
-            inspected = compiler.inspect(triton_images.binary_of(image), {})
+            binary = triton_images.binary_of(image, as_ptx=self._runtime.capabilities.is_host)
+            inspected = compiler.inspect(binary, {}, checked)
             return triton_images.with_signature(image, inspected), Sources()
 
         return await self._install(inspect, {})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -80,6 +81,23 @@ class FailedAssert(NamedTuple):
     frame: Frame
     block: Triple
     thread: Triple
+
+
+_INDEX = r"\[(\d+),(\d+),(\d+)\]"
+_FAILED_ASSERT = re.compile(
+    rf"(.+?):(\d{{1,9}}): (.*?): block: {_INDEX}, thread: {_INDEX} Assertion `(.*)` failed\."
+)
+
+
+def asserts_in_log(lines: Sequence[str]) -> list[FailedAssert]:
+    """CUDA's own assert writes these, on the CPU too."""
+    asserts = []
+    for found in filter(None, map(_FAILED_ASSERT.fullmatch, lines)):
+        file, line, function, *place, expression = found.groups()
+        x, y, z, u, v, w = map(int, place)
+        frame = Frame(file, int(line), None if function == "unknown" else function)  # Triton's
+        asserts.append(FailedAssert(expression, frame, (x, y, z), (u, v, w)))
+    return asserts
 
 
 class DumpStage(enum.Enum):

@@ -118,8 +118,8 @@ class Compiler(Protocol):
     def compile(self, request: Request) -> Image:
         """Goes through the disk cache."""
 
-    def inspect(self, binary: bytes, signatures: Mapping[str, str]) -> Image:
-        """Describes an image that was compiled elsewhere. Needs no compiler to be installed."""
+    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+        """Describes an image that was compiled elsewhere. Only the CPU needs its compiler for that."""
 
 
 class Driver(Protocol):
@@ -293,6 +293,9 @@ class FaultsModule(Protocol):
     def explain_code(self, code: int) -> str:
         """Why a command of the C back end returned this code."""
 
+    def failed_asserts(self, fault: Fault, lines: Sequence[str]) -> list[FailedAssert]:
+        """Those in the engine's log, if the fault is the vendor's own assert."""
+
 
 class LoggedFaultsModule(FaultsModule, Protocol):
     """Of a back end that `dumps_core`. Its driver writes to the engine's log."""
@@ -303,8 +306,6 @@ class LoggedFaultsModule(FaultsModule, Protocol):
         """That which made the driver dump core. A dump that was `requested` may have none."""
 
     def dump_failure(self, lines: Sequence[str]) -> str | None: ...
-
-    def failed_asserts(self, code: int, lines: Sequence[str]) -> list[FailedAssert]: ...
 
     def stops_every_kernel(self, fault: Fault) -> bool:
         """Whether no kernel can still be running once the driver has returned this fault."""

@@ -35,10 +35,10 @@ def _refusal(compiled: Any, problem: str) -> CompileError:
     return CompileError(message, log=message)
 
 
-def binary_of(compiled: Any) -> bytes:
+def binary_of(compiled: Any, *, as_ptx: bool) -> bytes:
     if "cubin" not in compiled.asm:
         raise _refusal(compiled, f"it is for {compiled.metadata.target.backend}, and not for CUDA")
-    return bytes(compiled.asm["cubin"])
+    return bytes(compiled.asm["ptx"].encode() if as_ptx else compiled.asm["cubin"])
 
 
 def with_signature(compiled: Any, image: Image) -> Image:

@@ -137,10 +137,9 @@ async def examine(
     """Completes the evidence, once the engine's kernels have stopped. These were running."""
     fault = evidence.fault = runtime.supervisor.fault()
     dump = evidence.dump = engine.dump if engine else None
-    asserts: list[FailedAssert] = []
+    asserts = runtime.faults.failed_asserts(fault, engine.last_words) if engine and fault else []
     if engine and runtime.capabilities.dumps_core:
         logged = cast(LoggedFaultsModule, runtime.faults)
-        asserts = logged.failed_asserts(fault.code, engine.last_words) if fault else []
         if dump and (failure := logged.dump_failure(engine.last_words)):
             evidence.problem = f"the driver's core dump failed: {failure}"
     if engine and (runs := [each for each in kernels if isinstance(each, Run)]):

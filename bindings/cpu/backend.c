@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "declarations.h"
 #include "worker.h"
@@ -23,6 +25,7 @@ struct job {
     const struct asyncrt_cpu_kernel *kernel;
     const struct asyncrt_launch *launch;
     const void *arguments;
+    struct asyncrt_cpu_grid_barrier *grid_barrier;
     uint32_t lane;
     uint64_t blocks, claim;
     /* Blocks start in order, so one may wait for an earlier one, as on a GPU. */
@@ -56,6 +59,7 @@ static void work_on(struct worker *worker, struct job *job) {
     block->step = job->launch->step;
     block->shared_bytes = job->launch->shared_bytes;
     block->arguments = job->arguments;
+    block->grid_barrier = job->grid_barrier;
     /* A thread's first use of a module allocates its thread-locals, and glibc before 2.40 then
      * loses vector registers that it should keep. Here none holds anything of value. */
     job->kernel->current_thread();
@@ -139,6 +143,51 @@ static struct worker *lane_worker(struct cpu *cpu) {
     return worker ? worker : worker_create(cpu->host);
 }
 
+/* The threads of a cooperative launch. None begins until all are known to have started. */
+struct team {
+    struct cpu *cpu;
+    struct job *job;
+    pthread_mutex_t gate;
+    sem_t ready;
+    atomic_int error;
+};
+
+static void *cooperate(void *given) {
+    struct team *team = given;
+    pthread_setname_np(pthread_self(), "asyncrt-block");
+    struct worker *worker = worker_create(team->cpu->host);
+    if (!worker) team->error = errno;
+    sem_post(&team->ready);
+    pthread_mutex_lock(&team->gate);
+    pthread_mutex_unlock(&team->gate);
+    if (!team->error) work_on(worker, team->job);
+    if (worker) worker_destroy(worker);
+    return NULL;
+}
+
+/* With a thread for each block, any block may wait for any other. */
+static int launch_cooperatively(struct cpu *cpu, struct worker *worker, struct job *job) {
+    struct asyncrt_cpu_grid_barrier barrier = {.size = sizeof barrier};
+    struct team team = {.cpu = cpu, .job = job, .gate = PTHREAD_MUTEX_INITIALIZER};
+    pthread_t threads[job->blocks];
+    uint32_t started = 0;
+    job->grid_barrier = &barrier;
+    job->claim = 1;
+    sem_init(&team.ready, 0, 0);
+    pthread_mutex_lock(&team.gate);
+    while (started < job->blocks - 1 && !team.error) {
+        int error = pthread_create(&threads[started], NULL, cooperate, &team);
+        if (error) team.error = error;
+        else started++;
+    }
+    for (uint32_t each = 0; each < started; each++) TEMP_FAILURE_RETRY(sem_wait(&team.ready));
+    pthread_mutex_unlock(&team.gate);
+    if (!team.error) work_on(worker, job);
+    while (started) pthread_join(threads[--started], NULL);
+    sem_destroy(&team.ready);
+    return team.error;
+}
+
 static int open_lane(void *self, uint32_t lane, int32_t priority) { return 0; }
 
 static void close_lane(void *self, uint32_t lane) {
@@ -154,6 +203,15 @@ static int launch(void *self, uint32_t lane, uint64_t function, const struct asy
     struct job job = {
         .kernel = (const void *)function, .launch = launch, .arguments = arguments, .lane = lane};
     job.blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
+    /* An image for load() may end with parameters that its signature leaves out. */
+    bool is_short = job.kernel->argument_bytes > launch->argument_bytes;
+    char padded[is_short ? job.kernel->argument_bytes : 1];
+    if (is_short) {
+        memset(padded, 0, sizeof padded);
+        job.arguments = memcpy(padded, arguments, launch->argument_bytes);
+    }
+    if (launch->cooperative) return launch_cooperatively(cpu, worker, &job);
+
     job.claim = job.blocks / (CLAIMS_PER_WORKER * (cpu->helper_count + 1)) + 1;
     if (job.claim > MAX_CLAIM) job.claim = MAX_CLAIM;
 

@@ -1,5 +1,6 @@
 /* Runs one block. cpu/execution_abi.h, among the kernel headers, explains the scheme. */
 #include <sched.h>
+#include <string.h>
 #include <time.h>
 
 #include "worker.h"
@@ -186,6 +187,7 @@ static void interleave(struct worker *worker, unsigned rank) {
 static void run_interleaved(struct worker *worker, unsigned rank) {
     struct asyncrt_cpu_block *block = &worker->block;
     interleave(worker, rank);
+    memset(block->barriers, 0, sizeof block->barriers);
     struct pass pass = {.first = &worker->fibers[rank], .whole = true};
     run_pass(worker, pass.first->next); /* the others have yet to come this far */
     for (unsigned idle_passes = 0;; run_pass(worker, pass.first)) {
@@ -197,7 +199,9 @@ static void run_interleaved(struct worker *worker, unsigned rank) {
             block->tally = block->votes;
             block->votes = 0;
         }
-        if (pass.only_paused) {
+        if (block->progress) {
+            block->progress = idle_passes = 0;
+        } else if (pass.only_paused) {
             worker->waiting = pass.first;
             rest(++idle_passes, pass.pause_ns);
             worker->waiting = NULL;

@@ -11,7 +11,8 @@
 enum { MAX_GUARDS = 16384 };
 
 enum { HEAD_BYTES = (sizeof(struct worker) / GUARD_BYTES + 1) * GUARD_BYTES };
-static const size_t WORKER_BYTES = HEAD_BYTES + (size_t)STACKS * STACK_BYTES;
+static const size_t STACKS_BYTES = (size_t)STACKS * STACK_BYTES;
+static const size_t WORKER_BYTES = HEAD_BYTES + STACKS_BYTES + ASYNCRT_CPU_SHARED_WINDOW;
 
 static atomic_uint guards;
 static struct worker *workers;
@@ -24,18 +25,27 @@ static int guard(struct worker *worker, unsigned stack) {
     return mprotect(worker_stack_end(worker, stack) - STACK_BYTES, GUARD_BYTES, PROT_NONE);
 }
 
+static int guard_shared_window(struct worker *worker) {
+    return mprotect(worker->block.shared_window + ASYNCRT_CPU_SHARED_BYTES,
+                    ASYNCRT_CPU_SHARED_WINDOW - ASYNCRT_CPU_SHARED_BYTES, PROT_NONE);
+}
+
 struct worker *worker_create(struct asyncrt_host *host) {
     struct worker *worker = mmap(NULL, WORKER_BYTES, PROT_READ | PROT_WRITE,
                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (worker == MAP_FAILED) return NULL;
     madvise(worker, WORKER_BYTES, MADV_NOHUGEPAGE); /* most stacks use one page */
     worker->stacks = (char *)worker + HEAD_BYTES;
+    worker->block.stacks = (unsigned char *)worker->stacks;
+    worker->block.stacks_bytes = STACKS_BYTES;
+    worker->block.shared_window = worker->block.stacks + STACKS_BYTES;
     worker->block.host = host;
     worker->block.notify = host->notify;
 
     stack_t handler_stack = {.ss_size = STACK_BYTES - GUARD_BYTES};
     handler_stack.ss_sp = worker_stack_end(worker, SIGNAL_STACK) - handler_stack.ss_size;
-    if (guard(worker, 0) || guard(worker, LOOP_STACK) || sigaltstack(&handler_stack, NULL)) {
+    if (guard(worker, 0) || guard(worker, LOOP_STACK) || guard_shared_window(worker) ||
+        sigaltstack(&handler_stack, NULL)) {
         int error = errno;
         munmap(worker, WORKER_BYTES);
         errno = error;
@@ -96,5 +106,5 @@ void worker_guard_stacks(struct worker *worker) {
 }
 
 bool worker_owns_stack_address(const struct worker *worker, uintptr_t address) {
-    return address - (uintptr_t)worker->stacks < (size_t)STACKS * STACK_BYTES;
+    return address - (uintptr_t)worker->stacks < STACKS_BYTES;
 }

@@ -1,23 +1,33 @@
-"""The CPU device's compiler."""
+"""The CPU device's compiler: the direct path, and PTX for whatever that cannot compile."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 
+from ..._compiler import elf, headers
 from ..._compiler.cache import Cache
 from ..._compiler.image import Image, Request
 from ..._compiler.shortages import typed_shortages
-from ..._errors import CompileError
-from . import direct
+from ..._errors import CompileError, DeviceUnavailableError
+from ..cuda import compiler as cuda
+from ..cuda.images import FATBIN_MAGIC
+from . import direct, translated
 from .toolchain import Toolchain, find_toolchain
+
+_ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
+_NO_NVRTC = (
+    "note: with NVRTC, the CPU device also compiles CUB, libcu++, cuRAND, tensor cores and inline "
+    "PTX; install it with `pip install 'asyncrt[cuda]'`"
+)
 
 
 class Compiler:
-    """The toolchain is looked for only when it is first needed."""
+    """The toolchain is looked for only when it is first needed, and so is NVRTC."""
 
     def __init__(self, architecture: str | None) -> None:
-        pass  # only ever this machine's
+        self._cuda = cuda.Compiler(_ARCHITECTURE)  # the C++ is only ever for this machine
 
     @typed_shortages()
     def describe(self) -> str:
@@ -27,16 +37,48 @@ class Compiler:
     @typed_shortages()
     def compile(self, request: Request) -> Image:
         toolchain = find_toolchain()
-        return _cache(toolchain).get(request, functools.partial(direct.build, toolchain))
+        return _cache(toolchain).get(request, functools.partial(self._build, toolchain))
 
-    def inspect(self, binary: bytes, signatures: Mapping[str, str]) -> Image:
-        message = (
-            "the CPU device cannot load PTX, cubins, fatbins or code objects, which are compiled "
-            "for GPUs; give the kernel's CUDA C++ source to compile() instead"
+    def _build(self, toolchain: Toolchain, request: Request) -> Image:
+        try:
+            return direct.build(toolchain, request)
+        except CompileError as error:
+            refusal = error
+        try:
+            return self.through_ptx(toolchain, request)
+        except DeviceUnavailableError:
+            raise CompileError(f"{refusal}\n{_NO_NVRTC}", log=refusal.log) from None
+
+    def through_ptx(self, toolchain: Toolchain, request: Request) -> Image:
+        options = (*request.options, "-DASYNCRT_TRANSLATED")
+        described, ptx = self._cuda.build(dataclasses.replace(request, options=options))
+        return translated.build(toolchain, request, _text(ptx), described)
+
+    @typed_shortages()
+    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+        if binary.startswith((elf.MAGIC, FATBIN_MAGIC)):
+            message = (
+                "the CPU device cannot load cubins, fatbins or code objects, which are machine code "
+                "for GPUs; load() the kernel's PTX, or compile() its source"
+            )
+            raise CompileError(message, log=message)
+        request = Request("", "the PTX", checked=checked)
+        translated.check_size(request, len(binary))
+        described, toolchain = self._cuda.inspect(binary, signatures), find_toolchain()
+        # The signatures shape the image too.
+        request = dataclasses.replace(
+            request, text=_text(binary), defines=tuple(sorted(signatures.items()))
         )
-        raise CompileError(message, log=message)
+        return _cache(toolchain).get(
+            request, lambda _: translated.build(toolchain, request, request.text, described)
+        )
+
+
+def _text(ptx: bytes) -> str:
+    text = ptx.rstrip(b"\0").decode("utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 @functools.cache
 def _cache(toolchain: Toolchain) -> Cache:
-    return Cache("cpu", toolchain.identity())
+    return Cache("cpu", toolchain.identity() + headers.own_digest("cuda"))

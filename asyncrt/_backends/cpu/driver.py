@@ -10,12 +10,16 @@ from typing import Any
 from ..._binding import memory_file, native
 from ..._errors import CompileError, DeviceUnavailableError, DriverError
 from ..evidence import Fault, read_fault
-from ..protocol import DeviceInfo, Function, LoadedModule, Settings
+from ..protocol import DeviceInfo, Function, LoadedModule, Occupancy, Settings
 from .processor import memory_bytes, processor_model
 
 # A launch has the limits of NVIDIA's H100, so that what runs on one runs on the other.
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 227 << 10
+
+# Each block of a cooperative launch gets a thread. An H100 has so many multiprocessors, and programs
+# often give each one block, or two small ones.
+_OCCUPANCY = Occupancy(132, 32, bytes([2] * 8 + [1] * 24), 2 * MAX_SHARED_BYTES, 0, 1)
 
 ADDRESS_PREFIX = "asyncrt_address_of_"  # of the exported pointer to each variable
 
@@ -125,9 +129,10 @@ class Driver:
         return CompileError(f"the CPU device cannot load this image: {log}", log=log)
 
     def _function(self, kernel: Any) -> Function:
-        # No occupancy: helpers may be busy with another lane, so no two blocks are sure to overlap.
         static = self._lib.asyncrt_cpu_static_shared_bytes(kernel)
-        return Function(self._address(kernel), MAX_THREADS, static, MAX_SHARED_BYTES - static)
+        return Function(
+            self._address(kernel), MAX_THREADS, static, MAX_SHARED_BYTES - static, _OCCUPANCY
+        )
 
     def _pointer(self, address: int) -> Any:
         return self._ffi.cast("void *", address)

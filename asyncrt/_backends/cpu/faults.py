@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import os
 import signal
+from collections.abc import Sequence
 
 from ..._errors import (
     HardwareFaultError,
@@ -13,7 +14,7 @@ from ..._errors import (
     MisalignedAddressError,
     TrapError,
 )
-from ..evidence import Fault
+from ..evidence import FailedAssert, Fault, asserts_in_log
 
 _Explanation = tuple[type[HardwareFaultError], str]
 
@@ -27,10 +28,12 @@ class Reason(enum.IntEnum):
     STACK_OVERFLOW = 4
     DEADLOCK = 5
     PROTECTION = 6
+    ASSERT = 7
 
 
 _BY_REASON: dict[int, _Explanation] = {
     Reason.TRAP: (TrapError, "trapped"),
+    Reason.ASSERT: (TrapError, "failed CUDA's own assert"),
     Reason.MISALIGNED: (MisalignedAddressError, "accessed a misaligned address"),
     Reason.DIVISION: (TrapError, "divided an integer by zero, or the most negative one by -1"),
     Reason.STACK_OVERFLOW: (MemoryFaultError, "overflowed its stack"),
@@ -56,6 +59,10 @@ _BY_SIGNAL: dict[int, _Explanation] = {
 def explain_fault(fault: Fault) -> _Explanation:
     unknown = (HardwareFaultError, f"was stopped by signal {fault.code}")
     return _BY_REASON.get(fault.detail) or _BY_SIGNAL.get(fault.code, unknown)
+
+
+def failed_asserts(fault: Fault, lines: Sequence[str]) -> list[FailedAssert]:
+    return asserts_in_log(lines) if fault.detail == Reason.ASSERT else []
 
 
 def explain_code(code: int) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from ..._binding import memory_file
 from ..._compiler.elf import Elf
 from ..evidence import Frame, UnreadableError
+from .ptx.places import FILE, TABLE_SYMBOL, Places
 
 _PATIENCE_SECONDS = 10
 _ADDRESS = re.compile(r"^0x[0-9a-f]+\n", re.MULTILINE)
@@ -19,10 +20,16 @@ _FRAME = re.compile(r"^(.*)\n(.*):([1-9]\d*)(?: \(discriminator \d+\))?$", re.MU
 
 def read_trace(binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]:
     """`symbol` is that of the kernel, from whose handle the trace counts."""
-    origin = Elf(binary).symbols[symbol].value
+    file = Elf(binary)
+    origin, is_translated = file.symbols[symbol].value, TABLE_SYMBOL in file.symbols
     # The others are in libraries, such as the C library.
     addresses = [origin + each for each in trace if 0 <= origin + each < 1 << 32]
-    return _look_up(binary, tuple(addresses)) if addresses else ()
+    frames = _look_up(binary, tuple(addresses)) if addresses else ()
+    return _in_source(Places(file.content(TABLE_SYMBOL)), frames) if is_translated else frames
+
+
+def _in_source(places: Places, frames: Sequence[Frame]) -> Sequence[Frame]:
+    return [x for each in frames if each.file.endswith(FILE) for x in places.frames(each.line)]
 
 
 @functools.lru_cache(maxsize=8)  # a program that retries meets the same fault again

@@ -12,7 +12,7 @@ from ..._errors import (
     MisalignedAddressError,
     TrapError,
 )
-from ..evidence import DumpStage, FailedAssert, Fault, Frame
+from ..evidence import DumpStage, FailedAssert, Fault, asserts_in_log
 from .api import describe_code, lib
 
 _FAULTS: dict[int, tuple[type[HardwareFaultError], str]] = {
@@ -50,10 +50,6 @@ _EXCEPTIONS = {
 _PROGRESS = re.compile(r"(?:^|\[[\d:.]+\] )coredump: (.*)")
 _EXCEPTION = re.compile(r"Detected an exception of type CUDBG_EXCEPTION_\w+ \((\d+)\)")
 _PC = re.compile(r" +- PC (0x[0-9a-f]+)")
-_INDEX = r"\[(\d+),(\d+),(\d+)\]"
-_FAILED_ASSERT = re.compile(
-    rf"(.+?):(\d{{1,9}}): (.*?): block: {_INDEX}, thread: {_INDEX} Assertion `(.*)` failed\."
-)
 
 
 def explain_fault(fault: Fault) -> tuple[type[HardwareFaultError], str]:
@@ -113,13 +109,5 @@ def fault_in_log(lines: Sequence[str], requested: bool) -> Fault | None:
     return None if requested and code is None else Fault(code or _TRAP)
 
 
-def failed_asserts(code: int, lines: Sequence[str]) -> list[FailedAssert]:
-    if code != ASSERT:
-        return []
-    asserts = []
-    for found in filter(None, map(_FAILED_ASSERT.fullmatch, lines)):
-        file, line, function, *place, expression = found.groups()
-        x, y, z, u, v, w = map(int, place)
-        frame = Frame(file, int(line), None if function == "unknown" else function)  # Triton's
-        asserts.append(FailedAssert(expression, frame, (x, y, z), (u, v, w)))
-    return asserts
+def failed_asserts(fault: Fault, lines: Sequence[str]) -> list[FailedAssert]:
+    return asserts_in_log(lines) if fault.code == ASSERT else []

@@ -33,7 +33,7 @@ def read_contents(binary: bytes, architecture: int) -> Contents:
     try:
         if binary.startswith(elf.MAGIC):
             return read_cubin(binary, elf.Elf(binary))
-        if binary.startswith(_FATBIN_MAGIC):
+        if binary.startswith(FATBIN_MAGIC):
             return _read_fatbin(binary, architecture)
         return _read_ptx(binary)
     except struct.error:
@@ -166,7 +166,7 @@ def _ptx_block(name: str, directives: str) -> tuple[int, int, int] | None:
     return x, y, z
 
 
-_FATBIN_MAGIC = b"\x50\xed\x55\xba"
+FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _FATBIN_HEADER = struct.Struct("<6xHQ")  # its own size, and that of the members
 _MEMBER_HEADER = struct.Struct("<H2xIQI8xI8xQ8xQ")
 _PTX, _CUBIN = 1, 2

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..._errors import HardwareFaultError, IllegalInstructionError, MemoryFaultError, TrapError
-from ..evidence import Fault
+from ..evidence import FailedAssert, Fault
 
 _MEMORY_FAULT = 0x2B
 _RESET = 0x10000  # this and the codes after it are ours, from bindings/rocm/declarations.h
@@ -55,6 +57,10 @@ def explain_fault(fault: Fault) -> tuple[type[HardwareFaultError], str]:
     kind, deed = _FAULTS.get(fault.code, unknown)
     reasons = [text for bit, text in _REASONS.get(fault.code, {}).items() if fault.detail & bit]
     return kind, f"{deed} ({', '.join(reasons)})" if reasons else deed
+
+
+def failed_asserts(fault: Fault, lines: Sequence[str]) -> list[FailedAssert]:
+    return []  # HIP's assert needs its runtime, which an engine does not have
 
 
 def explain_code(code: int) -> str:

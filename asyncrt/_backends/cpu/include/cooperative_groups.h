@@ -59,10 +59,22 @@ class thread_block : public thread_group {
 
 class grid_group {
   public:
-    // The CPU runs blocks one after another, so only a grid of one block can meet at a barrier.
-    // Otherwise this traps, as it does on a GPU when the launch is not cooperative.
-    static bool is_valid() { return num_blocks() == 1; }
-    static void sync() { is_valid() ? __syncthreads() : __trap(); }
+    // Only a cooperative launch's blocks run at the same time. Otherwise this traps, as on a GPU.
+    static bool is_valid() { return asyncrt::cpu::running_block->grid_barrier || num_blocks() == 1; }
+    static void sync() {
+        if (!is_valid()) __trap();
+        __syncthreads();
+        if (details::rank_in_block() == 0 && num_blocks() > 1) meet_other_blocks();
+        __syncthreads();
+    }
+
+    // The arrivals of one round add up to 2^31, so the last one flips that bit.
+    static void meet_other_blocks() {
+        unsigned* arrived = &asyncrt::cpu::running_block->grid_barrier->arrived;
+        unsigned share = block_rank() ? 1 : (1u << 31) - unsigned(num_blocks() - 1);
+        unsigned before = __atomic_fetch_add(arrived, share, __ATOMIC_ACQ_REL);
+        while (!((__atomic_load_n(arrived, __ATOMIC_ACQUIRE) ^ before) >> 31)) __nanosleep(0);
+    }
 
     static unsigned long long num_blocks() { return 1ULL * gridDim.x * gridDim.y * gridDim.z; }
     static unsigned long long block_rank() {

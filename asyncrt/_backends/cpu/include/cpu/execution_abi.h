@@ -9,6 +9,10 @@
 
 enum { ASYNCRT_CPU_WARP = 32, ASYNCRT_CPU_MAX_THREADS = 1024 };
 
+/* For translated PTX. A worker's shared memory is the first part of a window, whose rest faults. */
+enum { ASYNCRT_CPU_SHARED_WINDOW = 16 << 20, ASYNCRT_CPU_SHARED_BYTES = 2 << 20 };
+enum { ASYNCRT_CPU_BARRIERS = 16, ASYNCRT_CPU_MULTIPROCESSORS = 132 };
+
 /* This many fibers can be read past any fiber. */
 enum { ASYNCRT_CPU_LOOKAHEAD = 6 };
 
@@ -31,7 +35,8 @@ enum {
     ASYNCRT_CPU_DIVISION,
     ASYNCRT_CPU_STACK_OVERFLOW,
     ASYNCRT_CPU_DEADLOCK,
-    ASYNCRT_CPU_PROTECTION
+    ASYNCRT_CPU_PROTECTION,
+    ASYNCRT_CPU_ASSERT
 };
 
 struct asyncrt_cpu_index {
@@ -48,6 +53,16 @@ struct __attribute__((aligned(64))) asyncrt_cpu_fiber {
     unsigned state;
 };
 
+/* One of a block's numbered barriers, for some of its warps. */
+struct asyncrt_cpu_barrier {
+    unsigned arrived, votes, tally, round;
+};
+
+/* What the blocks of a cooperative launch share, as CUDA's cooperative groups lay it out. */
+struct asyncrt_cpu_grid_barrier {
+    unsigned size, arrived;
+};
+
 struct asyncrt_host;
 
 struct asyncrt_cpu_block {
@@ -61,6 +76,11 @@ struct asyncrt_cpu_block {
     const void *arguments;
     struct asyncrt_host *host;
     void (*notify)(struct asyncrt_host *host);
+    struct asyncrt_cpu_grid_barrier *grid_barrier; /* null unless the launch is cooperative */
+    unsigned progress; /* a thread that paused was not only waiting, or has ended another's wait */
+    unsigned char *shared_window, *stacks;
+    unsigned long long stacks_bytes;
+    struct asyncrt_cpu_barrier barriers[ASYNCRT_CPU_BARRIERS];
     /* By rank, what each thread offered in its last finished exchange. Written between passes. */
     unsigned long long offers[ASYNCRT_CPU_MAX_THREADS];
 };
@@ -70,7 +90,7 @@ typedef void asyncrt_cpu_entry(struct asyncrt_cpu_fiber *fiber);
 
 /* What a module exports for each kernel. */
 struct asyncrt_cpu_kernel {
-    unsigned static_shared_bytes;
+    unsigned static_shared_bytes, argument_bytes;
     void (*begin_block)(struct asyncrt_cpu_block *block);
     void (*interleave)(void);
     struct asyncrt_cpu_index (*current_thread)(void);

@@ -107,12 +107,15 @@ template <int Index, auto Kernel, unsigned... Offsets> struct kernel_loops {
     }
 };
 
+// Where a launch has fewer than `argument_bytes`, the rest are zeros.
 template <bool Fast, int Index, auto Kernel, unsigned... Offsets>
-constexpr asyncrt_cpu_kernel describe_kernel(unsigned static_shared_bytes) {
+constexpr asyncrt_cpu_kernel describe_kernel(unsigned static_shared_bytes,
+                                             unsigned argument_bytes = 0) {
     using loops = kernel_loops<Index, Kernel, Offsets...>;
     asyncrt_cpu_entry* fast = nullptr;
     if constexpr (Fast) fast = loops::fast;
-    return {static_shared_bytes, begin_block, interleave, current_thread, loops::exact, fast};
+    return {static_shared_bytes, argument_bytes, begin_block, interleave,
+            current_thread,      loops::exact,   fast};
 }
 
 }  // namespace asyncrt::cpu

@@ -17,6 +17,10 @@ ASYNCRT_PTX_INLINE byte* in_shared(u32 address) {
 }
 ASYNCRT_PTX_INLINE byte* in_local(u32 address) { return local_base() + address; }
 
+ASYNCRT_PTX_INLINE bool is_shared(u64 address) {
+    return address - u64(shared_base()) < ASYNCRT_CPU_SHARED_WINDOW;
+}
+
 ASYNCRT_PTX_INLINE void check_alignment([[maybe_unused]] const byte* at,
                                         [[maybe_unused]] u64 bytes) {
 #ifdef ASYNCRT_PTX_CHECKED

@@ -3,7 +3,23 @@
 from __future__ import annotations
 
 from ..table import Table
-from . import comparison, conversion, floating, halves, integer, logic, matrix, video
+from . import (
+    atomics,
+    barriers,
+    comparison,
+    control,
+    conversion,
+    copies,
+    floating,
+    halves,
+    integer,
+    logic,
+    matrix,
+    memory,
+    movement,
+    video,
+    warp,
+)
 
 FAMILIES = [
     each.FAMILY
@@ -16,6 +32,13 @@ FAMILIES = [
         conversion,
         video,
         matrix,
+        movement,
+        memory,
+        atomics,
+        copies,
+        barriers,
+        warp,
+        control,
     )
 ]
 TABLE = Table(FAMILIES)
