@@ -119,7 +119,7 @@ class Compiler(Protocol):
         """Goes through the disk cache."""
 
     def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
-        """Describes an image that was compiled elsewhere. Only the CPU needs its compiler for that."""
+        """Describes an image from elsewhere. Only the CPU needs its compiler for that."""
 
 
 class Driver(Protocol):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..._compiler import elf, headers
 from ..._compiler.cache import Cache
@@ -14,9 +16,11 @@ from ..._errors import CompileError, DeviceUnavailableError
 from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
 from . import direct, translated
+from .diagnostics import lacks_feature
 from .toolchain import Toolchain, find_toolchain
 
 _ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
+_PLAINEST_ARCHITECTURE = "sm_70"  # has every warp operation
 _NO_NVRTC = (
     "note: with NVRTC, the CPU device also compiles CUB, libcu++, cuRAND, tensor cores and inline "
     "PTX; install it with `pip install 'asyncrt[cuda]'`"
@@ -45,21 +49,30 @@ class Compiler:
         except CompileError as error:
             refusal = error
         try:
-            return self.through_ptx(toolchain, request)
+            described, ptx = self._ptx(request)
         except DeviceUnavailableError:
-            raise CompileError(f"{refusal}\n{_NO_NVRTC}", log=refusal.log) from None
+            refusal = _with_note(refusal) if lacks_feature(refusal) else refusal
+        except CompileError as error:
+            # An ordinary mistake is best told by the compiler that has seen the CPU's own branches.
+            refusal = error if lacks_feature(refusal) else refusal
+        else:
+            try:
+                return translated.build(toolchain, request, ptx, described)
+            except CompileError as error:
+                refusal = error
+        return _as_for_an_older_gpu(toolchain, request, refusal)
 
-    def through_ptx(self, toolchain: Toolchain, request: Request) -> Image:
+    def _ptx(self, request: Request) -> tuple[Image, str]:
         options = (*request.options, "-DASYNCRT_TRANSLATED")
         described, ptx = self._cuda.build(dataclasses.replace(request, options=options))
-        return translated.build(toolchain, request, _text(ptx), described)
+        return described, _text(ptx)
 
     @typed_shortages()
     def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
         if binary.startswith((elf.MAGIC, FATBIN_MAGIC)):
             message = (
-                "the CPU device cannot load cubins, fatbins or code objects, which are machine code "
-                "for GPUs; load() the kernel's PTX, or compile() its source"
+                "the CPU device cannot load cubins, fatbins or code objects, which are machine "
+                "code for GPUs; load() the kernel's PTX, or compile() its source"
             )
             raise CompileError(message, log=message)
         request = Request("", "the PTX", checked=checked)
@@ -72,6 +85,21 @@ class Compiler:
         return _cache(toolchain).get(
             request, lambda _: translated.build(toolchain, request, request.text, described)
         )
+
+
+def _with_note(refusal: CompileError) -> CompileError:
+    return CompileError(f"{refusal}\n{_NO_NVRTC}", log=f"{refusal.log}\n{_NO_NVRTC}")
+
+
+def _as_for_an_older_gpu(toolchain: Toolchain, request: Request, refusal: CompileError) -> Image:
+    """A source that asks which GPU it is for may have a plainer branch for older ones."""
+    paths = filter(None, headers.user_headers(request))
+    texts = (request.text, *(Path(each).read_text(errors="replace") for each in paths))
+    if any("__CUDA_ARCH__" in each for each in texts):
+        options = (f"-arch={_PLAINEST_ARCHITECTURE}", *request.options)
+        with contextlib.suppress(CompileError):
+            return direct.build(toolchain, dataclasses.replace(request, options=options))
+    raise refusal
 
 
 def _text(ptx: bytes) -> str:

@@ -57,6 +57,10 @@ def compile_error(request: Request, log: str) -> CompileError:
     return CompileError(f"{request.name} does not compile:\n{shown}", log=log)
 
 
+def lacks_feature(error: CompileError) -> bool:
+    return "error: the CPU device does not support" in error.log
+
+
 def _refusals(request: Request, log: str) -> str:
     places: dict[str, str] = {}
     for error in _ERROR.finditer(log):

@@ -17,8 +17,8 @@ from .processor import memory_bytes, processor_model
 MAX_THREADS = 1024
 MAX_SHARED_BYTES = 227 << 10
 
-# Each block of a cooperative launch gets a thread. An H100 has so many multiprocessors, and programs
-# often give each one block, or two small ones.
+# Each block of a cooperative launch gets a thread. An H100 has so many multiprocessors, and
+# programs often give each one block, or two small ones.
 _OCCUPANCY = Occupancy(132, 32, bytes([2] * 8 + [1] * 24), 2 * MAX_SHARED_BYTES, 0, 1)
 
 ADDRESS_PREFIX = "asyncrt_address_of_"  # of the exported pointer to each variable

@@ -71,8 +71,8 @@ def build(toolchain: Toolchain, request: Request, ptx: str, described: Image) ->
 def check_size(request: Request, size: int) -> None:
     if size > MAX_PTX_BYTES:
         message = (
-            f"{request.name} has more PTX than the CPU device's limit of {MAX_PTX_BYTES >> 20} MiB; "
-            "split it up"
+            f"{request.name} has more PTX than the CPU device's limit of "
+            f"{MAX_PTX_BYTES >> 20} MiB; split it up"
         )
         raise CompileError(message, log=message)
 
@@ -89,8 +89,8 @@ def _translation(request: Request, ptx: str, described: Image) -> Translation:
         for info, kernel in zip(described.kernels, translation.kernels, strict=True):
             if kernel.static_shared_bytes > MAX_SHARED_BYTES:
                 raise PtxError(
-                    f"{info.name}() has {kernel.static_shared_bytes} bytes of static shared memory, "
-                    f"but the limit is {MAX_SHARED_BYTES}"
+                    f"{info.name}() has {kernel.static_shared_bytes} bytes of static shared "
+                    f"memory, but the limit is {MAX_SHARED_BYTES}"
                 )
     except PtxError as error:
         raise _compile_error(request, module, error) from None

@@ -82,10 +82,9 @@ class FunctionTranslation:
         return prologue, epilogue
 
     def _spill(self, operand: Operand, like: Variable, pointer: str) -> str:
-        return "".join(
-            f"store({pointer} + {at * like.size // like.lanes}, {self._values.read(x, like.type)}); "
-            for at, x in enumerate(self._values.members(operand))
-        )
+        members = [self._values.read(each, like.type) for each in self._values.members(operand)]
+        width = like.size // like.lanes
+        return "".join(f"store({pointer} + {at * width}, {x}); " for at, x in enumerate(members))
 
     def _fetch(self, operand: Operand, like: Variable, pointer: str) -> str:
         load = f"load<{like.type}>({pointer} + {{}})"

@@ -84,8 +84,9 @@ def _in_pieces(
         exits = sorted({x for each in piece for x in each.targets if homes[x] != at})
         # The start of a piece goes by its negative number.
         texts.append(
-            f"{NOWHERE}static __attribute__((noinline)) int {name}_{at}({name}_frame& frame, int at) "
-            f"{{\n{_BASES}pred& carry = frame.carry; {aliases}{_declared(x for x in used if x.run)}\n"
+            f"{NOWHERE}static __attribute__((noinline))\n"
+            f"int {name}_{at}({name}_frame& frame, int at) {{\n"
+            f"{_BASES}pred& carry = frame.carry; {aliases}{_declared(x for x in used if x.run)}\n"
             f"switch (at) {{ {''.join(f'case {x}: goto L_{x}; ' for x in entries)}}}\n"
             f"{body}return {-at - 2}; {''.join(f'L_{x}: return {x}; ' for x in exits)}}}\n"
         )

@@ -1,7 +1,7 @@
 """Carries PTX's lines of source through the C++ compiler.
 
-An instruction that was inlined has a chain of lines, and `#line` can say only one. So the C++ claims
-to come from a file whose line numbers are those of places, and the library holds a table of them.
+An instruction that was inlined has a chain of lines, and `#line` can say only one. So the C++
+claims to come from a file whose lines are the places, and the library holds a table of those.
 """
 
 from __future__ import annotations

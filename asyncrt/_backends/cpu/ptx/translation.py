@@ -39,7 +39,7 @@ class Translation(NamedTuple):
 
 
 def translate(module: Module, kernels: Sequence[str], variables: Collection[str]) -> Translation:
-    """Those of the variables that the module has are kept for the host, even if no kernel uses them."""
+    """The variables that the module has of these are kept, even if no kernel uses them."""
     symbols, known = Symbols(), module.scope.symbols
     entries = [_kernel(module, each) for each in kernels]
     for entry in entries:
