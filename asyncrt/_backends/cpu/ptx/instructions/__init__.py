@@ -16,9 +16,11 @@ from . import (
     logic,
     matrix,
     memory,
+    mma,
     movement,
     video,
     warp,
+    wmma,
 )
 
 FAMILIES = [
@@ -32,6 +34,8 @@ FAMILIES = [
         conversion,
         video,
         matrix,
+        mma,
+        wmma,
         movement,
         memory,
         atomics,
