@@ -29,9 +29,22 @@ template <class To, class From> ASYNCRT_PTX_RARE To from_integer(From a, roundin
     return as<To>(redirect(mode, as<bits_of<To>>(nearest), nearest < 0, a - __int128(nearest)));
 }
 
+template <rounding Mode> ASYNCRT_PTX_INLINE f32 round_flushing(f64 a) {
+    return flush_result(round_to_f32<Mode>(a), round_to_f32<Mode>(a + a));
+}
+
+// Only from f64 does a NaN keep its sign and the top of its payload.
+template <class Format> ASYNCRT_PTX_RARE u16 half_from_f64(f64 a, rounding mode) {
+    f32 odd = round_to_f32<rounding::odd>(a);
+    if (a == a) return u16(Format::directed(odd, mode));
+    u32 bits = as<u32>(odd);
+    return u16((bits >> Format::dropped & Format::nan) | (bits >> 16 & Format::sign));
+}
+
 // `cvt.rna`, whose ties go away from zero.
-ASYNCRT_PTX_INLINE tf32 tf32_away(f32 a) {
-    return (as<u32>(a) + (magnitude(a) < as<f32>(f32_infinity) ? 0x1000 : 0)) & ~0x1fffu;
+ASYNCRT_PTX_INLINE tf32 tf32_away(f32 a, bool stays_finite) {
+    u32 bits = (as<u32>(a) + (__builtin_isfinite(a) ? 0x1000 : 0)) & ~0x1fffu;
+    return stays_finite && !__builtin_isfinite(as<f32>(bits)) ? bits - 0x2000 : bits;
 }
 
 // `cvt.pack`: saturates `a` and `b` to `width` bits, and shifts them into `c` from below.

@@ -33,6 +33,17 @@ ASYNCRT_PTX_INLINE f32 compute(f32 a, f32 b = 0, f32 c = 0) {
     else return round_to_f32<Mode>(to_nearest<Operation, f64>(a, b, c));
 }
 
+template <arithmetic Operation, rounding Mode>
+ASYNCRT_PTX_INLINE f32 compute_flushing(f32 a, f32 b = 0, f32 c = 0) {
+    a = flush(a), b = flush(b), c = flush(c);
+    f32 result = compute<Operation, Mode>(a, b, c);
+    // A tiny sum is exact, and no root is tiny.
+    constexpr bool is_sum = Operation == arithmetic::add || Operation == arithmetic::sub;
+    if constexpr (is_sum) return flush(result);
+    else if constexpr (Operation == arithmetic::sqrt) return result;
+    else return flush_result(result, compute<Operation, Mode>(a + a, b, c + c));
+}
+
 // From <fenv.h>, in the order of `rounding`.
 int set_host_rounding(int) noexcept __asm__("fesetround");
 #if defined(__x86_64__)
@@ -64,8 +75,7 @@ template <bool IsMax, bool KeepsNan, class T> ASYNCRT_PTX_INLINE T extreme(T a, 
     auto other = as<bits_of<T>>(IsMax ? greater(b, a) : lesser(b, a));
     T ordered = as<T>(IsMax ? one & other : one | other);
     if constexpr (KeepsNan) return __builtin_isunordered(a, b) ? as<T>(f32_nan) : ordered;
-    else if constexpr (sizeof(T) == 4) return a != a ? canonical(b) : b != b ? a : ordered;
-    else return a != a ? b : b != b ? a : ordered;
+    else return a != a ? canonical(b) : b != b ? a : ordered;
 }
 
 template <bool IsMax, bool KeepsNan> ASYNCRT_PTX_INLINE f32 extreme_magnitude(f32 a, f32 b) {

@@ -38,6 +38,7 @@ template <u32 Exponent, u32 Fraction, u32 Largest> struct float_format {
 
     static ASYNCRT_PTX_RARE u32 directed(f32 a, rounding mode) {
         u32 bits = nearest(a);
+        if (mode == rounding::rn) return bits;
         return redirect(mode, bits, bits & sign, f64(a) - widen(bits));
     }
 
@@ -49,6 +50,12 @@ template <u32 Exponent, u32 Fraction, u32 Largest> struct float_format {
 
     static ASYNCRT_PTX_INLINE u32 flushed(u32 bits) {
         return (bits & nan) < smallest_normal ? bits & sign : bits;
+    }
+
+    // As `flush_result`, on what is about to be rounded to nearest.
+    static ASYNCRT_PTX_INLINE f32 unless_tiny(f32 a) {
+        constexpr f32 limit = as<f32>(rebias + (1u << 23)) * (1 - 0.25f / smallest_normal);
+        return magnitude(a) < limit ? with_sign_of(a, 0.0f) : a;
     }
 };
 

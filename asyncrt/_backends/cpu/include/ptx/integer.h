@@ -46,6 +46,7 @@ template <class T> ASYNCRT_PTX_INLINE u32 find_top_bit(T a, bool as_shift) {
 }
 
 ASYNCRT_PTX_RARE u32 find_nth_set(u32 mask, u32 base, s32 offset) {
+    if (offset == lowest<s32>) return 0;  // as on a GPU
     if (offset == 0) return base < 32 && mask >> base & 1 ? base : ~0u;
     u32 left = offset < 0 ? -u32(offset) : offset;
     for (u32 at = base; at < 32; at += offset < 0 ? -1 : 1) {
@@ -66,9 +67,10 @@ template <class T> ASYNCRT_PTX_INLINE T low_bits(u32 count) {
     return count < width_of<T> ? (T(1) << count) - 1 : ~T(0);
 }
 
+// PTX wants `start` and `length` below 256. A GPU ignores their upper bits only for 32-bit types.
 template <class T> ASYNCRT_PTX_INLINE T extract_field(T a, u32 start, u32 length) {
     constexpr u32 last = width_of<T> - 1;
-    start &= 0xff, length &= 0xff;
+    if constexpr (sizeof(T) == 4) start &= 0xff, length &= 0xff;
     T shifted = is_signed<T> || start <= last ? a >> lesser(start, last) : 0;
     T mask = T(low_bits<bits_of<T>>(length));
     bool is_negative = is_signed<T> && length && shifted >> lesser(length - 1, last) & 1;
@@ -76,7 +78,7 @@ template <class T> ASYNCRT_PTX_INLINE T extract_field(T a, u32 start, u32 length
 }
 
 template <class T> ASYNCRT_PTX_INLINE T insert_field(T field, T into, u32 start, u32 length) {
-    start &= 0xff, length &= 0xff;
+    if constexpr (sizeof(T) == 4) start &= 0xff, length &= 0xff;
     if (start >= width_of<T>) return into;
     T mask = low_bits<T>(length) << start;
     return (into & ~mask) | (field << start & mask);

@@ -17,14 +17,21 @@ ASYNCRT_PTX_INLINE f64 magnitude(f64 a) { return __builtin_fabs(a); }
 ASYNCRT_PTX_INLINE f32 with_sign_of(f32 sign, f32 a) { return __builtin_copysignf(a, sign); }
 ASYNCRT_PTX_INLINE f64 with_sign_of(f64 sign, f64 a) { return __builtin_copysign(a, sign); }
 
-// The one NaN that a GPU's f32 instructions give.
+// A NaN as a GPU's instructions leave it: there is only one for f32, and an f64 is made quiet.
 ASYNCRT_PTX_INLINE f32 canonical(f32 a) { return a != a ? as<f32>(f32_nan) : a; }
+ASYNCRT_PTX_INLINE f64 canonical(f64 a) { return a != a ? as<f64>(as<u64>(a) | 1ULL << 51) : a; }
 
 ASYNCRT_PTX_INLINE f32 flush(f32 a) {
     u32 bits = as<u32>(a);
     return as<f32>(bits & f32_infinity ? bits : bits & sign_bit<f32>);
 }
 ASYNCRT_PTX_INLINE f64 flush(f64 a) { return magnitude(a) < 0x1p-1022 ? with_sign_of(a, 0.0) : a; }
+
+// `ftz` on a result. A GPU flushes what would be subnormal if it kept all 24 digits, even where it
+// rounds to the smallest normal number. `doubled` is the same operation on twice the value.
+ASYNCRT_PTX_INLINE f32 flush_result(f32 result, f32 doubled) {
+    return magnitude(doubled) < 0x1p-125f ? with_sign_of(result, 0.0f) : result;
+}
 
 // To [0, 1], where a NaN gives zero.
 template <class T> ASYNCRT_PTX_INLINE T saturate(T a) { return lesser(greater(T(0), a), T(1)); }

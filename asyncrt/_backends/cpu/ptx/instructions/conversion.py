@@ -24,7 +24,8 @@ def _value(modifiers: Modifiers) -> str:
     t, value = modifiers["t"], "$a"
     if "f16" in t:
         value = widened(value, t)
-    if modifiers.get("ftz") and t in ("f32", "bf16"):
+    # On the way to f16 a GPU ignores `ftz`, which shows when it rounds away from zero.
+    if modifiers.get("ftz") and "f16" not in (t, modifiers["to"]):
         value = f"flush({value})"
     return f"to_whole<rounding::$whole>({value})" if modifiers.get("whole") else value
 
@@ -45,19 +46,22 @@ def _narrowed(value: str, modifiers: Modifiers) -> str:
 
 
 def _to_float(modifiers: Modifiers) -> str:
-    to, t = modifiers["to"], modifiers["t"]
+    to, t, flushes = modifiers["to"], modifiers["t"], modifiers.get("ftz")
     wide, mode = (to, modifiers.get("round") or "rn") if to in ("f32", "f64") else ("f32", "odd")
     if t in _INTEGERS:
         is_plain = mode == "rn" or TYPE_BITS[t] < TYPE_BITS[wide]
         value = f"{wide}($a)" if is_plain else f"from_integer<{wide}, $t>($a, rounding::{mode})"
-    elif (wide, t) == ("f32", "f64"):
-        value = f"round_to_f32<rounding::{mode}>($a)"
+    elif t == "f64" and to != wide:
+        value = "saturate($a)" if modifiers.get("sat") else "$a"
+        return f"half_from_f64<{format_of(to)}>({value}, rounding::$round)"
+    elif t == "f64" and to == "f32":
+        value = f"{'round_flushing' if flushes else 'round_to_f32'}<rounding::{mode}>($a)"
     else:
-        value = f"{wide}({_value(modifiers)})"
+        keeps_nan = not (flushes or modifiers.get("whole") or (to, t) == ("f32", "f16"))
+        value = _value(modifiers)
+        value = f"{wide}({value})" if keeps_nan or to != wide else f"{wide}(canonical({value}))"
     if to != wide:
         return f"u16({_narrowed(value, modifiers)})"
-    if modifiers.get("ftz") and t == "f64":
-        value = f"flush({value})"
     return f"saturate({value})" if modifiers.get("sat") else value
 
 
@@ -130,7 +134,6 @@ FAMILY = Family(
         Form("cvt rn satfinite [relu] to=e4m3x2|e5m2x2 t=f16x2", _ONE, _to_pair),
         Form("cvt rn [relu] to=f16x2 t=e4m3x2|e5m2x2", _ONE, _to_pair),
         Form("cvt round=rn|rz [relu] to=tf32 t=f32", _ONE, lambda m: f"{_narrowed('$a', m)} << 13"),
-        Form("cvt rna to=tf32 t=f32", _ONE, "tf32_away($a)"),
-        Form("cvt rna satfinite to=tf32 t=f32", _ONE, "tf32_away(tf32_format::finite($a))"),
+        Form("cvt rna [satfinite] to=tf32 t=f32", _ONE, "tf32_away($a, $satfinite)"),
     ],
 )

@@ -19,40 +19,44 @@ _CLASSES = {
 }
 
 
-def _modified(code: str) -> Callable[[Modifiers], str]:
-    """Applies `ftz` and `sat` to an expression of `{a}`, `{b}` and `{c}`."""
+def _flushing(code: str) -> Callable[[Modifiers], str]:
+    """Applies `ftz` to an expression of `{a}` and `{b}`."""
 
-    def modify(modifiers: Modifiers) -> str:
+    def apply(modifiers: Modifiers) -> str:
         flush = "flush({})" if modifiers.get("ftz") else "{}"
-        result = flush.format(code.format_map({x: flush.format(f"${x}") for x in "abc"}))
-        return f"saturate({result})" if modifiers.get("sat") else result
+        return flush.format(code.format(a=flush.format("$a"), b=flush.format("$b")))
 
-    return modify
+    return apply
 
 
 def _rounded(operation: str, arguments: str) -> Callable[[Modifiers], str]:
-    return _modified(f"compute<arithmetic::{operation}, rounding::$round>({arguments})")
+    def code(modifiers: Modifiers) -> str:
+        name = "compute_flushing" if modifiers.get("ftz") else "compute"
+        result = f"{name}<arithmetic::{operation}, rounding::$round>({arguments})"
+        return f"saturate({result})" if modifiers.get("sat") else result
+
+    return code
 
 
 def _exact() -> Iterator[Form]:
     for rest, sat in (("[ftz] t=f32", "[sat]"), ("t=f64", "")):
         for name in ("add", "sub", "mul"):
-            yield Form(f"{name} [{ROUND}] {sat} {rest}", TWO, _rounded(name, "{a}, {b}"))
+            yield Form(f"{name} [{ROUND}] {sat} {rest}", TWO, _rounded(name, "$a, $b"))
         for name in ("fma", "mad"):
-            yield Form(f"{name} {ROUND} {sat} {rest}", THREE, _rounded("fma", "{a}, {b}, {c}"))
-        yield Form(f"div {ROUND} {rest}", TWO, _rounded("div", "{a}, {b}"))
-        yield Form(f"rcp {ROUND} {rest}", ONE, _rounded("div", "$t(1), {a}"))
-        yield Form(f"sqrt {ROUND} {rest}", ONE, _rounded("sqrt", "{a}"))
-        yield Form(f"abs {rest}", ONE, _modified("magnitude({a})"))
-        yield Form(f"neg {rest}", ONE, _modified("-({a})"))
+            yield Form(f"{name} {ROUND} {sat} {rest}", THREE, _rounded("fma", "$a, $b, $c"))
+        yield Form(f"div {ROUND} {rest}", TWO, _rounded("div", "$a, $b"))
+        yield Form(f"rcp {ROUND} {rest}", ONE, _rounded("div", "$t(1), $a"))
+        yield Form(f"sqrt {ROUND} {rest}", ONE, _rounded("sqrt", "$a"))
+        yield Form(f"abs {rest}", ONE, _flushing("magnitude({a})"))
+        yield Form(f"neg {rest}", ONE, _flushing("-({a})"))
     for name, is_max in (("min", "false"), ("max", "true")):
         yield Form(
-            f"{name} [ftz] [NaN] t=f32", TWO, _modified(f"extreme<{is_max}, $NaN>({{a}}, {{b}})")
+            f"{name} [ftz] [NaN] t=f32", TWO, _flushing(f"extreme<{is_max}, $NaN>({{a}}, {{b}})")
         )
         yield Form(
             f"{name} [ftz] [NaN] xorsign abs t=f32",
             TWO,
-            _modified(f"extreme_magnitude<{is_max}, $NaN>({{a}}, {{b}})"),
+            _flushing(f"extreme_magnitude<{is_max}, $NaN>({{a}}, {{b}})"),
         )
         yield Form(f"{name} t=f64", TWO, f"extreme<{is_max}, false>($a, $b)")
     yield Form("copysign t=f32|f64", TWO, "with_sign_of($a, $b)")
@@ -63,10 +67,10 @@ def _exact() -> Iterator[Form]:
 
 def _approximate() -> Iterator[Form]:
     for name in ("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2"):
-        yield Form(f"{name} approx [ftz] t=f32", ONE, _modified(f"approximate_{name}({{a}})"))
+        yield Form(f"{name} approx [ftz] t=f32", ONE, _flushing(f"approximate_{name}({{a}})"))
     yield Form("tanh approx t=f32", ONE, "approximate_tanh($a)")
-    yield Form("div approx [ftz] t=f32", TWO, _modified("approximate_div({a}, {b})"))
-    yield Form("div full [ftz] t=f32", TWO, _modified("{a} / {b}"))
+    yield Form("div approx [ftz] t=f32", TWO, _flushing("approximate_div({a}, {b})"))
+    yield Form("div full [ftz] t=f32", TWO, _flushing("{a} / {b}"))
     yield Form("rsqrt approx t=f64", ONE, "1 / __builtin_sqrt($a)")
     yield Form("rsqrt approx ftz t=f64", ONE, "upper_word(1 / __builtin_sqrt(upper_word($a)))")
     yield Form("rcp approx ftz t=f64", ONE, "upper_word(1 / upper_word($a))")

@@ -42,9 +42,9 @@ def _in_f32(code: str) -> Callable[[Modifiers], str]:
                 result = f"saturate({result})"
             if modifiers.get("relu"):
                 result = f"rectify({result})"
-            result = f"{format_of(t)}::nearest({result})"
             if flush:
-                result = f"{format_of(t)}::flushed({result})"
+                result = f"{format_of(t)}::unless_tiny({result})"
+            result = f"{format_of(t)}::nearest({result})"
             if modifiers.get("oob"):
                 result = f"is_out_of_bounds({a}) || is_out_of_bounds({b}) ? 0 : {result}"
             results.append(result)
