@@ -4,7 +4,8 @@ The loops are trio, asyncio and `blocking`, which is a blocking device behind ad
 `--devices cpu,cuda,cuda+isolated` chooses the devices; the default is all that are present.
 `@pytest.mark.devices("cuda", ...)` keeps a test to some back ends, `@pytest.mark.isolated` to
 isolated devices, `@pytest.mark.loops("trio")` to one loop, and `@pytest.mark.options(...)` gives
-`open_device` options. Such tests use anyio for tasks and cancellation, so that they run on all.
+`open_device` options. `@pytest.mark.both_paths` adds the device `cpu+translated`, which takes every
+source through PTX. Such tests use anyio for tasks and cancellation, so that they run on all.
 """
 
 import asyncio
@@ -19,8 +20,9 @@ import asyncrt
 
 from . import adaptor
 
-pytest_plugins = ["tests.gpu_subset", "tests.rocm.differences"]
+pytest_plugins = ["tests.gpu_subset", "tests.ptx.paths", "tests.rocm.differences"]
 
+TRANSLATED = "cpu+translated"
 RUNNERS = {"trio": trio.run, "asyncio": lambda main: asyncio.run(main()), "blocking": adaptor.run}
 
 
@@ -33,6 +35,7 @@ def pytest_configure(config):
     # A background job ignores Ctrl-C, and would pass that on to the programs that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for line in (
+        "both_paths: on the CPU, also translated from PTX",
         "devices(*backends): only on these back ends",
         "isolated: only on isolated devices",
         "loops(*names): only on these of trio, asyncio and blocking",
@@ -57,6 +60,8 @@ def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         chosen = targets(metafunc.config.getoption("devices"))
         chosen = [each for each in chosen if allowed("devices", each.partition("+")[0])]
+        if metafunc.definition.get_closest_marker("both_paths") and "cpu" in chosen:
+            chosen = list(dict.fromkeys([*chosen, TRANSLATED]))
         if metafunc.definition.get_closest_marker("isolated"):
             chosen = [each for each in chosen if each == "cpu" or "+" in each]
         metafunc.parametrize("target", chosen or [None])
@@ -68,6 +73,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     def has_nowhere_to_run(item):
         chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        if chosen.get("target") == TRANSLATED and chosen.get("loop", "trio") != "trio":
+            return True  # the loops have no part in compiling
         return chosen.get("target", "") is None or chosen.get("loop", "") is None
 
     config.hook.pytest_deselected(items=[item for item in items if has_nowhere_to_run(item)])
@@ -97,6 +104,8 @@ def on_chosen_loop(item, test):
 def device_options(request, target):
     """What `open_device` needs to open this test's device, for tests that start a program."""
     name, _, isolated = target.partition("+")
+    if target == TRANSLATED:
+        request.getfixturevalue("through_ptx")
     mark = request.node.get_closest_marker("options")
     return {"name": name, "isolated": bool(isolated) or None, **(mark.kwargs if mark else {})}
 

@@ -118,6 +118,8 @@ class Replay(KernelWork):
 
     def _speakers(self, number: int) -> dict[int, LaunchStep]:
         """Those that may have posted a message with this step."""
+        if self.runtime.capabilities.is_host:  # where translated PTX has its step for a grid's id
+            number %= lib.ASYNCRT_GRID_IDS
         is_grid_id = number & lib.ASYNCRT_GRID_IDS
         found = self._launches(self._numbers_of(number) if is_grid_id else [number]).items()
         return {at: step for at, step in found if step.function.module.image.uses_channel}

@@ -20,13 +20,13 @@ FAMILY = Family(
         ),
         Form(
             _COPY,
-            "a:[to] b:[global] size:u32 ignored:pred policy:b64?",
-            "copy_async<$size>($a, $b, $ignored ? 0 : $size);",
+            "a:[to] b:[global] size:u32 present:u32 policy:b64?",
+            "copy_async<$size>($a, $b, $present);",
         ),
         Form(
             _COPY,
-            "a:[to] b:[global] size:u32 present:u32 policy:b64?",
-            "copy_async<$size>($a, $b, $present);",
+            "a:[to] b:[global] size:u32 ignored:pred policy:b64?",
+            "copy_async<$size>($a, $b, $ignored ? 0 : $size);",
         ),
         Form("cp async [bulk] commit_group", "", ";"),
         Form("cp async [bulk] wait_group [read]", "groups:u32", ";"),
