@@ -61,12 +61,16 @@ def own_digest(backend: str) -> str:
     return digest.hexdigest()
 
 
+def user_folders(request: Request) -> list[str]:
+    return [*request.include_dirs, *_option_values(request.options, _FOLDER_OPTIONS)]
+
+
 def user_headers(request: Request, shadowable: frozenset[str] = frozenset()) -> dict[str, Header]:
     """Every file that the request may include from the user's folders, by its real path.
 
     The source itself is under "". `shadowable` names what other people's headers may include.
     """
-    folders = [*request.include_dirs, *_option_values(request.options, _FOLDER_OPTIONS)]
+    folders = user_folders(request)
     found = {"": _parse(encode(request.text))}
     pending = [(name, folders) for name in found[""].includes]
     pending += [(name, [".", *folders]) for name in _option_values(request.options, _FILE_OPTIONS)]

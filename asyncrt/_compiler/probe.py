@@ -87,7 +87,7 @@ def build_with_signatures(
     ]
     targets, build = guesses + instances, None
     if guesses:
-        with contextlib.suppress(CompileError):  # if the source is at fault, it fails again
+        with _unless_the_source_is_at_fault():
             build = builder(targets)
     builder = functools.partial(_with_members_if_possible, builder)
     if build is None:
@@ -118,6 +118,17 @@ def build_with_signatures(
     return build, kernels
 
 
+@contextlib.contextmanager
+def _unless_the_source_is_at_fault() -> Iterator[None]:
+    """Suppresses a `CompileError` that the probe may have caused."""
+    try:
+        yield
+    except CompileError as error:
+        log = error.log or ""
+        if "error: " in log and "<kernel " not in log and "<asyncrt>" not in log:
+            raise
+
+
 def _has_only_known_types(declaration: Declaration) -> bool:
     bases = (parse_type(split_parameter(text)[0]).base for text in declaration.parameters)
     return all(base == "void" or base in KNOWN for base in bases)
@@ -131,7 +142,7 @@ def _lacks_members(build: Build, targets: Sequence[Target]) -> bool:
 def _with_members_if_possible(builder: Builder, targets: Sequence[Target]) -> Build:
     """A few structs look plain but cannot be bound, and those must not stop a source compiling."""
     if targets:
-        with contextlib.suppress(CompileError):
+        with _unless_the_source_is_at_fault():
             return builder(targets)
     return builder([target._replace(with_members=False) for target in targets])
 

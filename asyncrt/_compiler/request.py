@@ -88,9 +88,9 @@ def read_image(image: object, signatures: object) -> tuple[bytes, dict[str, str]
     )
 
 
-def line_directive(name: str) -> str:
-    """A line after which diagnostics and `__FILE__` speak of line 1 of `name`."""
-    return '#line 1 "{}"\n'.format(re.sub(r'[\\"?]', r"\\\g<0>", name))
+def line_directive(name: str, line: int = 1) -> str:
+    """A line after which diagnostics and `__FILE__` speak of that line of `name`."""
+    return '#line {} "{}"\n'.format(line, re.sub(r'[\\"?]', r"\\\g<0>", name))
 
 
 def source_after_prelude(request: Request) -> str:

@@ -8,6 +8,7 @@ threads appended for each kernel (include/cpu/execution_entry.h), and links it.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import platform
 import re
 import tempfile
@@ -20,6 +21,7 @@ from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, R
 from ..._compiler.long_texts import blank_out, find_all
 from ..._compiler.request import line_directive, source_after_prelude
 from ..._compiler.variables import RawVariable, is_local, module_variables
+from ..._compiler.whole_files import build_device_code
 from ..._errors import CompileError
 from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
 from .objects import Definition, ObjectFile, Reach
@@ -82,6 +84,11 @@ _BECOMES_INSTRUCTIONS = re.compile(
 
 
 def build(toolchain: Toolchain, request: Request) -> Image:
+    image, warnings = build_device_code(request, functools.partial(_build, toolchain))
+    return image.with_warnings(warnings)
+
+
+def _build(toolchain: Toolchain, request: Request) -> Image:
     with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
         return _Compilation(toolchain, request, Path(folder)).image()
 

@@ -25,6 +25,7 @@ from ..._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Image, KernelInfo, R
 from ..._compiler.request import line_directive, source_after_prelude
 from ..._compiler.shortages import typed_shortages
 from ..._compiler.variables import module_variables
+from ..._compiler.whole_files import build_device_code
 from ..._errors import CompileError, DeviceUnavailableError
 from .constants import with_constants_marked
 from .images import Contents, read_contents, read_cubin
@@ -124,6 +125,10 @@ class Compiler:
 
     def build(self, request: Request) -> tuple[Image, bytes]:
         """Without the cache. Also returns the PTX, which the CPU device translates."""
+        (image, ptx), warnings = build_device_code(request, self._build)
+        return image.with_warnings(warnings), ptx
+
+    def _build(self, request: Request) -> tuple[Image, bytes]:
         build, kernels = probe.build_with_signatures(request, functools.partial(self._run, request))
         contents = read_cubin(build.binary, build.elf)
         raw = {kernel.symbol: kernel for kernel in contents.kernels}

@@ -17,6 +17,7 @@ from ..._compiler.names import demangle
 from ..._compiler.request import line_directive, source_after_prelude
 from ..._compiler.shortages import typed_shortages
 from ..._compiler.variables import RawVariable, module_variables
+from ..._compiler.whole_files import build_device_code
 from ..._errors import CompileError
 from ..cpu.toolchain import translate_option
 from . import hiprtc
@@ -152,6 +153,10 @@ class Compiler:
         return probe.Build(code.binary, code.file, list(code.kernels), lowered, log=log)
 
     def _build(self, request: Request) -> Image:
+        image, warnings = build_device_code(request, self._build_as_it_stands)
+        return image.with_warnings(warnings)
+
+    def _build_as_it_stands(self, request: Request) -> Image:
         builder = functools.partial(self._build_targets, request)
         build, kernels = probe.build_with_signatures(request, builder)
         code = CodeObject(build.binary)

@@ -1,0 +1,60 @@
+"""What is known about other people's headers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Sequence, Set
+
+_FRAMEWORK = re.compile(r"(torch|ATen|pybind11|nanobind)/.*|Python\.h")
+# These are left out unread, which is quicker, and the same with a toolkit as without.
+_FOR_THE_HOST = re.compile(
+    r"(io|i|o|f|s)stream|iomanip|iosfwd|string|vector|(unordered_)?(map|set)|deque|list|queue|stack"
+    r"|chrono|random|thread|mutex|condition_variable|future|filesystem|regex|memory|stdexcept"
+    r"|exception|(unistd|pthread|omp|mpi|nccl|nvml|nvrtc|nvToolsExt\w*|cuda_profiler_api)\.h"
+    r"|(cublas|cudnn|cusparse|cusolver|npp|nvjpeg)\w*\.h|cufft(Xt|w)?\.h|curand\.h"
+    r"|(sys|c10|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
+    r"|thrust/((host|device|universal)_vector|device_(malloc|free|new|delete)\w*)\.h"
+)
+# nvcc includes some of these in every file, and headers for the host bring the others along.
+_IMPLIED = {
+    "cuda_fp16.h": "half half2 __half __half2 __float2half __half2float",
+    "cuda_bf16.h": "nv_bfloat16 nv_bfloat162 __nv_bfloat16 __nv_bfloat162 __float2bfloat16",
+    "cuComplex.h": "cuComplex cuFloatComplex cuDoubleComplex",
+    "cufft.h": "cufftReal cufftDoubleReal cufftComplex cufftDoubleComplex",
+    **dict.fromkeys(["algorithm", "cmath", "cstdint", "limits", "type_traits", "utility"], "std"),
+}
+
+
+def is_toolkit(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "cuda_runtime_api.h"))
+
+
+def is_a_framework(header: str) -> bool:
+    """Such a header is for the host even if the user's folders have it."""
+    return bool(_FRAMEWORK.fullmatch(header))
+
+
+def is_for_the_host(header: str) -> bool:
+    return is_a_framework(header) or bool(_FOR_THE_HOST.fullmatch(header))
+
+
+def implied_includes(names: Set[str]) -> str:
+    """For code that uses these names without declaring them."""
+    needed = (header for header, given in _IMPLIED.items() if not names.isdisjoint(given.split()))
+    return "".join(f"#include <{header}>\n" for header in needed)
+
+
+def may_collide(macro: str) -> bool:
+    """Whether a header could have this name for a thing of its own, rather than as a setting."""
+    return not macro.startswith("_") and (len(macro) <= 2 or not macro.isupper())
+
+
+def hiding(macros: Sequence[str], text: str) -> str:
+    """`text`, with these macros undefined for its length."""
+    restored = "".join(f'#pragma pop_macro("{macro}")\n' for macro in macros)
+    return _undefining(macros) + text + restored
+
+
+def _undefining(macros: Iterable[str]) -> str:
+    return "".join(f'#pragma push_macro("{macro}")\n#undef {macro}\n' for macro in macros)

@@ -1,0 +1,197 @@
+"""Chooses the declarations that device code needs, and blanks the rest.
+
+The choice is by name, so it may keep too much, or miss a use. The compiler's errors correct both.
+A wrong choice must never change what a kernel does, so a function that fails loses its body first,
+which leaves overloads as they were, and nothing that a kernel may use unnamed is given up.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from ..image import Request
+from .macros import Word, expand
+from .outline import Declaration, Outline
+from .tokens import Directive, Token, blanked, scan, words
+
+_LOOP_PRAGMAS = {"unroll", "nounroll", "omp", "GCC", "clang", "ivdep"}
+
+
+class Pruner:
+    def __init__(self, text: str, request: Request) -> None:
+        self._text = text
+        macros = "".join(f"#define {macro} {value}\n" for macro, value in request.defines)
+        parts = list(scan(text))
+        self._directives = [each for each in parts if isinstance(each, Directive)]
+        self._words = list(expand(itertools.chain(scan(macros), parts)))
+        self.outline = Outline([word.text for word in self._words])
+        self.declarations = list(_with_members(self.outline.declarations))
+        self._by_name: dict[str, list[Declaration]] = defaultdict(list)
+        for each in self.declarations:
+            for name in each.names:
+                self._by_name[name].append(each)
+        self._types = {name for x in self.declarations if x.kind == "type" for name in x.names}
+        self._line_starts = list(itertools.accumulate(len(x) + 1 for x in text.split("\n")))
+        self._marks = [
+            (self._row(each.start) + 1, int(each.tokens[0].text), _unquoted(each.tokens[1:]))
+            for each in self._directives
+            if each.name == "line" and each.tokens and each.tokens[0].text.isdecimal()
+        ]
+        self.wanted = {word for each in request.instantiate for word in words(each)}
+        self.required: set[Declaration] = set()  # never given up
+        self.stubbed: set[Declaration] = set()
+        self.dropped: set[Declaration] = set()
+        self.renamed: dict[Declaration, set[str]] = {}
+        self.choose()
+
+    def choose(self) -> None:
+        roots = [
+            each
+            for each in self.declarations
+            if each.is_kernel or (each.is_marked and each.kind != "function" and not each.parent)
+        ]
+        self.roots = {*roots, *self.required}
+        self.reached, _ = self._reach(self.roots)
+        # Device code stays even if no kernel names it, since a library may find it by itself.
+        extras = (x for x in self.declarations if x.is_marked or x.kind in ("other", "macro"))
+        self.kept, self.names = self._reach([*self.roots, *(x for x in extras if not x.parent)])
+
+    def declares(self, name: str) -> bool:
+        return name in self._by_name
+
+    def is_host_function(self, declaration: Declaration) -> bool:
+        if declaration.kind != "function" or declaration.is_marked:
+            return False
+        return "constexpr" not in declaration.head
+
+    def own_words(self, declaration: Declaration) -> Iterator[int]:
+        """Without those of its members, or of a body that it has lost."""
+        at, end = declaration.span.start, declaration.span.stop
+        for member in declaration.members:
+            yield from range(at, member.span.start)
+            at = member.span.stop
+        yield from range(at, declaration.body or end if declaration in self.stubbed else end)
+
+    def place(self, word: int) -> tuple[str, int]:
+        row = self._row(self._words[word].origin[0].start)
+        return self._place(row)
+
+    def at(self, places: set[tuple[str, int]]) -> dict[tuple[str, int], list[Declaration]]:
+        """The kept declarations that have words on each of these lines."""
+        found: dict[tuple[str, int], list[Declaration]] = {place: [] for place in places}
+        for each in filter(self.kept.__contains__, self.declarations):
+            uses = {id(x): x for x in (self._words[at].origin for at in self.own_words(each))}
+            rows = {self._row(token.start) for use in uses.values() for token in use}
+            for place in places.intersection(map(self._place, rows)):
+                found[place].append(each)
+        return found
+
+    def render(self) -> str:
+        texts: list[str | None] = [word.text for word in self._words]
+        edits: list[tuple[int, int, str]] = []
+        starts = [each.start for each in self._directives]
+        for each in self.declarations:
+            if each not in self.kept or each in self.stubbed:
+                first = each.body if each in self.kept and each.body else each.span.start
+                texts[first : each.span.stop] = [None] * (each.span.stop - first)
+                texts[first] = ";" if each in self.kept else None
+                ends = (self._words[at].origin[0].start for at in (first, each.span.stop - 1))
+                inside = self._directives[slice(*(bisect.bisect(starts, at) for at in ends))]
+                edits += [(x.start, x.end, "") for x in inside if _is_for_a_loop(x)]
+        for each, names in self.renamed.items():
+            start = self._words[each.span.start].origin[0].start
+            edits.append((start, start, self._renaming(names, each.span.start)))
+        pairs = zip(self._words, texts, strict=True)
+        for _, group in itertools.groupby(pairs, lambda pair: id(pair[0].origin)):
+            edits += _edits(list(group))
+        pieces, at = [], 0
+        for start, end, new in sorted(set(edits)):
+            old = blanked(self._text[start:end])
+            pieces += [self._text[at:start], new, old[1:] if new and old else old]
+            at = end
+        return "".join([*pieces, self._text[at:]])
+
+    def _renaming(self, names: set[str], word: int) -> str:
+        lines = (f"#undef {name}\n#define {name} asyncrt_own_{name}\n" for name in sorted(names))
+        return f"\n{''.join(lines)}#line {self.place(word)[1]}\n"
+
+    def _reach(self, roots: Iterable[Declaration]) -> tuple[set[Declaration], set[str]]:
+        texts = self.outline.words
+        found: set[Declaration] = set()
+        names, calls = set(self.wanted), set(self.wanted)
+        pending = list(roots)
+        waiting = [each for each in self.declarations if each not in self.dropped]
+        while True:
+            waiting = [each for each in waiting if each not in found]
+            pending += [each for each in waiting if self._is_needed(each, found, names, calls)]
+            pending = [x for x in set(pending) if x not in found and x not in self.dropped]
+            if not pending:
+                return found, names
+            found.update(pending)
+            for each in pending:
+                for at in self.own_words(each):
+                    if texts[at] not in each.names or each.kind != "function":
+                        names.add(texts[at])
+                    elif not each.parent:
+                        names.add(texts[at])
+                    if at + 1 < len(texts) and texts[at + 1] in ("(", "<"):
+                        calls.add(texts[at])
+            pending = []
+
+    def _is_needed(
+        self, each: Declaration, found: set[Declaration], names: set[str], calls: set[str]
+    ) -> bool:
+        if each.parent:
+            is_special = each.is_implicit or not each.names.isdisjoint(each.parent.names)
+            is_plain = self.is_host_function(each) and not (is_special or is_virtual(each))
+            return each.parent in found and (not is_plain or not each.names.isdisjoint(calls))
+        if each.is_qualified and each.kind == "function":
+            scopes = {a for a, b in itertools.pairwise(each.head) if b == "::"} & self._types
+            if scopes and names.isdisjoint(scopes):
+                return False
+        if each.is_implicit:
+            types = self._types.intersection(each.head)
+            return not types or not types.isdisjoint(names)
+        if each.kind == "variable":  # of the host, whatever a kernel calls its own
+            return not each.names.isdisjoint(self.wanted)
+        return not each.names.isdisjoint(calls if self.is_host_function(each) else names)
+
+    def _row(self, offset: int) -> int:
+        return bisect.bisect(self._line_starts, offset)
+
+    def _place(self, row: int) -> tuple[str, int]:
+        marks = self._marks[: bisect.bisect(self._marks, row, key=lambda mark: mark[0])]
+        file = next((name for _, _, name in reversed(marks) if name), "")
+        return (file, marks[-1][1] + row - marks[-1][0]) if marks else ("", row + 1)
+
+
+def is_virtual(member: Declaration) -> bool:
+    return not {"virtual", "override", "final"}.isdisjoint(member.head)
+
+
+def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
+    for each in declarations:
+        yield each
+        yield from _with_members(each.members)
+
+
+def _is_for_a_loop(directive: Directive) -> bool:
+    first = directive.tokens[0].text if directive.tokens else ""
+    return directive.name == "pragma" and first in _LOOP_PRAGMAS
+
+
+def _unquoted(tokens: list[Token]) -> str:
+    pieces = tokens[0].text[1:-1].split("\\\\") if tokens else []
+    return "\\".join(piece.replace("\\", "") for piece in pieces)
+
+
+def _edits(group: list[tuple[Word, str | None]]) -> list[tuple[int, int, str]]:
+    """For one token, or one use of a macro, of which some words may have gone."""
+    if all(word.text == text for word, text in group):
+        return []
+    first, *rest = group[0][0].origin
+    new = " ".join(text for _, text in group if text)
+    return [(first.start, first.end, new), *((each.start, each.end, "") for each in rest)]
