@@ -73,8 +73,6 @@ def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], value
             operand, parts[f"minus_{role.name}"] = operand._replace(sign=""), "-"
         if role.suffix:
             operand, parts[role.suffix] = _without_part(operand)
-        if role.takes_minus and isinstance(operand, Name) and operand.sign == "-":
-            operand, parts[f"minus_{role.name}"] = operand._replace(sign=""), "-"
         if role.written:
             predicate = SINK
             if isinstance(operand, WithPredicate):

@@ -13,7 +13,6 @@ The *operands* are each `name:type`, where the type is one of PTX's or the name 
     =d:t         is written              a:b32*4      is a vector, `{w, x, y, z}`
     =d:t|p       may be `d|p`            p:[shared]   is an address, as a `byte*`
     c:u32?       may be left out         a:u32.part   may have a suffix, the modifier `part`
-    -a:s32       may have a minus sign, which is left to the code as the modifier `minus_a`
 
 The *code* is a C++ expression for the first operand, or statements if it ends in `;` or `}`.
 `$a` is an operand, of the type that include/ptx/types.h gives that name. What is written is a
@@ -123,11 +122,10 @@ class Role(NamedTuple):
     optional: bool
     predicate: str  # the name of what may follow a bar
     suffix: str  # the name of the modifier that its suffix becomes
-    takes_minus: bool = False
 
 
 def _role(text: str, modifiers: Modifiers) -> Role:
-    name, _, rest = text.strip("=?-").partition(":")
+    name, _, rest = text.strip("=?").partition(":")
     rest, _, predicate = rest.partition("|")
     rest, _, count = rest.partition("*")
     rest, _, suffix = rest.partition(".")
@@ -137,7 +135,7 @@ def _role(text: str, modifiers: Modifiers) -> Role:
     written, is_address, optional = text[0] == "=", rest[0] == "[", text[-1] == "?"
     return Role(
         name, word, written, int(count) if count else None, is_address, optional, predicate, suffix
-    )._replace(takes_minus=text[0] == "-")
+    )
 
 
 class Family(NamedTuple):

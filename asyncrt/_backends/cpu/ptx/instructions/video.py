@@ -45,10 +45,11 @@ def _source(operand: str, modifiers: Modifiers) -> str:
 def _scalar(name: str, modifiers: Modifiers) -> str:
     a, b = _source("a", modifiers), _source("b", modifiers)
     width, index = _part(modifiers, "dsel")
+    with_sign = modifiers.get("td", modifiers["ta"]) == "s32"
     return (
         f"video::scalar(video::operation::{modifiers.get('test', name)}, "
         f"video::operation::{modifiers.get('second', 'none')}, "
-        f"{_flags(modifiers.get('td', modifiers['ta']) == 's32', modifiers.get('sat'))}, {width}, {index}, {a}, "
+        f"{_flags(with_sign, modifiers.get('sat'))}, {width}, {index}, {a}, "
         f"{bit_count(b, modifiers) if 'mode' in modifiers else b}, "
         f"{'$c' if width < 32 or 'second' in modifiers else 0})"
     )
@@ -101,7 +102,7 @@ def _forms() -> Iterator[Form]:
         yield Form(f"v{name} {pattern} {_SECOND}", f"=d:b32 {_TWO} c:b32", code)
     yield Form(
         f"vmad {_TYPES} [po] [sat] [scale=shr7|shr15]",
-        "=d:b32 -a:b32.asel -b:b32.bsel -c:b32",
+        f"=d:b32 {_TWO} c:b32",
         _multiply_add,
     )
     for lanes in (2, 4):
