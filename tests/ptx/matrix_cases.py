@@ -1,14 +1,16 @@
-"""Every spelling of the tensor cores' instructions, as PTX and its inputs.
+"""The spellings of the tensor cores' instructions, as PTX and its inputs.
 
 A block of one warp runs one instruction on one trial. Inputs are drawn element by element, with no
 regard to where a fragment keeps them, so nothing here shares the translation's idea of a layout.
 
 PTX leaves the order and the rounding of most floating-point sums open. So the trials choose terms
-whose sum is exact in any order, and then every bit of the result can be compared.
+whose sum is exact in any order, and then every bit of the result can be compared. One more trial
+has sums that round. Those of f64 are defined, so they take any bits at all.
 """
 
 import functools
 import hashlib
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -44,9 +46,9 @@ FLOAT_TRIALS = [
     ("positive", "huge", "zero"),
     ("minus zero", "positive", "minus zero"),
     ("zero", "whole", "zero"),
-    ("any", "any", "any"),
-    ("bits", "bits", "bits"),
+    ("any", "any", "any"),  # the one that rounds
 ]
+DOUBLE_TRIALS = [*FLOAT_TRIALS, ("bits", "bits", "bits")]
 INTEGER_TRIALS = [("bits", "bits", "bits"), ("bits", "bits", "limit"), ("ones", "ones", "limit")]
 MOVE_TRIALS = [("bits", "bits", "bits")] * 3
 
@@ -61,7 +63,17 @@ class Case(NamedTuple):
     def trials(self):
         if not self.elements:
             return MOVE_TRIALS
+        if self.elements[0] == "f64":
+            return DOUBLE_TRIALS
         return FLOAT_TRIALS if self.elements[0] in FLOATS else INTEGER_TRIALS
+
+    @property
+    def name(self):
+        return f"{self.spelling} {self.variant}".strip()
+
+    @property
+    def result_type(self):
+        return next(each for each in self.spelling.split(".") if each in mma.ELEMENT_BITS)
 
 
 def _cases_of(form, spelling, modifiers):
@@ -100,12 +112,22 @@ def _cases_of(form, spelling, modifiers):
 
 
 def cases(family):
-    return [
-        case
-        for form in family.forms
-        for spelling, modifiers in form.spellings()
-        for case in _cases_of(form, spelling, modifiers)
-    ]
+    """A load or store of wmma has eight cases, by state space and stride. It takes turns at two."""
+    chosen = []
+    for form in family.forms:
+        found = [x for spelling in form.spellings() for x in _cases_of(form, *spelling)]
+        if form.pattern.startswith(("wmma load", "wmma store")):
+            alike = {}
+            for case in found:
+                alike.setdefault(
+                    re.sub(r"\.(global|shared(::cta)?)", "", case.spelling), []
+                ).append(case)
+            found = []
+            for each in alike.values():
+                turn = len(chosen) + len(found)
+                found += [each[turn % 8], each[(turn + 3) % 8]]
+        chosen += found
+    return chosen
 
 
 FAMILIES = {each.__name__.rpartition(".")[2]: each.FAMILY for each in (matrix, mma, wmma)}

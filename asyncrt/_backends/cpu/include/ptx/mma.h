@@ -104,8 +104,8 @@ template <class Operands> ASYNCRT_PTX_FOR_WARP void multiply_quarters(lanes all,
                 for (int k = 0; k < 4; k++) sums[m][n] += a[m][k] * b[n][k];
         for (int holder = 0; holder < 8; holder++)
             for (int i = 0; i < 8; i++) {
-                f32 sum = canonical(sum_of(holder, i, d_is_f32));
-                if (d_is_f32) all.set(lane_of(holder), i, sum);
+                f32 sum = sum_of(holder, i, d_is_f32);
+                if (d_is_f32) all.set(lane_of(holder), i, canonical(sum + 0.0f));  // never -0
                 else all.set(lane_of(holder), i, f16(f16_format::nearest(sum)));
             }
     }
