@@ -12,6 +12,9 @@ from asyncrt._backends.cpu.ptx.table import TYPE_BITS
 from .scalar_values import ROWS, column
 
 FAMILIES = ["integer", "logic", "comparison", "floating", "halves", "conversion", "video"]
+# The CPU device compiles a kernel without a loop twice, once to vectorise it. These have too many
+# spellings for that, so their kernels end with a branch back that is never taken.
+LOOPING = ["comparison", "conversion", "video"]
 PER_KERNEL = 40
 PARTS = ["", ".b0", ".b1", ".b2", ".b3", ".h0", ".h1"]
 SELECTORS = {  # for d, a and b, by the last letter of the opcode
@@ -113,7 +116,7 @@ def sources_of(group):
     return sorted({source for each in group for source in each.sources})
 
 
-def kernel(name, group):
+def kernel(name, group, loops):
     """A thread reads one row of each column, and writes one row of each result, in 64 bits."""
     lines = [f".reg .{t} %d_{t};" for t in ("pred", "b16", "b32", "b64")]
     lines += [
@@ -140,6 +143,8 @@ def kernel(name, group):
                 lines.append(f"selp.b32 %word, 1, 0, {register};")
             stored = ("b32", "%word") if t == "pred" else (register_type(t), register)
             lines.append(f"st.{stored[0]} [%out+{next(offsets)}], {stored[1]};")
+    if loops:
+        lines = ["start:", *lines, f"setp.ge.u32 %q, %row, {ROWS};", "@%q bra start;"]
     head = f".visible .entry {name}(.param .u64 columns, .param .u64 results)"
     return "\n".join([head, "{", *lines, "ret;", "}", ""])
 
@@ -151,7 +156,7 @@ def groups(family):
 
 
 def module(family):
-    kernels = (kernel(name, group) for name, group in groups(family).items())
+    kernels = (kernel(name, group, family in LOOPING) for name, group in groups(family).items())
     return ".version 8.2\n.target sm_90\n.address_size 64\n" + "".join(kernels)
 
 

@@ -78,6 +78,7 @@ def translate(module: Module, kernels: Sequence[str], variables: Collection[str]
     places, shared_bytes = pack_places(module), static_shared_bytes(symbols)
     parts = [
         f"#define ASYNCRT_PTX_USES_CHANNEL {int(CHANNEL_SYMBOL in pointers)}\n",
+        f"#define ASYNCRT_PTX_IS_SCALAR {int(vectorisable.isdisjoint(entries))}\n",
         *(f"#include <ptx/{each}>\n" for each in sorted(headers)),
         f"{NOWHERE}namespace asyncrt::ptx {{\n",
         storage(symbols, elsewhere),

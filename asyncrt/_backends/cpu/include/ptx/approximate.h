@@ -6,27 +6,36 @@
 
 namespace asyncrt::ptx {
 
+// The coefficients start with the constant term.
+template <class... Rest> ASYNCRT_PTX_INLINE f32 polynomial(f32 a, f32 first, Rest... rest) {
+    if constexpr (sizeof...(rest) == 0) return first;
+#if defined(__FMA__) || defined(__aarch64__)
+    else return __builtin_fmaf(a, polynomial(a, rest...), first);
+#else
+    else return a * polynomial(a, rest...) + first;
+#endif
+}
+
 // (2^a - 1) / a, for |a| <= 1/2.
 ASYNCRT_PTX_INLINE f32 ex2_slope(f32 a) {
-    f32 square = a * a;
-    f32 low = (0.693147181f + 0.240226507f * a) + square * (0.0555041087f + 0.00961812911f * a);
-    f32 high = (0.00133335581f + 0.000154035304f * a) + square * 0.0000152527338f;
-    return low + square * square * high;
+    return polynomial(a, 0.693147181f, 0.240226507f, 0.0555041087f, 0.00961812911f, 0.00133335581f,
+                      0.000154035304f, 0.0000152527338f);
 }
 
 // Adding this leaves the nearest integer in a float's low bits.
 inline constexpr f32 integer_finder = 0x1.8p23f;
 
-ASYNCRT_PTX_INLINE f32 power_of_two(s32 exponent) { return as<f32>(u32(exponent + 127) << 23); }
+// Nothing here underflows: the host is slow at that, and a softmax's masked elements all would.
+ASYNCRT_PTX_INLINE f32 approximate_ex2_flushing(f32 a) {
+    f32 shifted = a + integer_finder, fraction = a - (shifted - integer_finder);
+    u32 bits = as<u32>(polynomial(fraction, 1, ex2_slope(fraction))) + (as<u32>(shifted) << 23);
+    return a < 128 ? as<f32>(bits & -u32(a >= -126)) : a + as<f32>(f32_infinity);
+}
 
 ASYNCRT_PTX_INLINE f32 approximate_ex2(f32 a) {
-    // The host is slow to underflow, and a softmax's masked elements all would.
-    bool is_zero = a < -150.0f;
-    f32 bounded = is_zero ? 0.0f : lesser(a, 128.0f), shifted = bounded + integer_finder;
-    f32 fraction = bounded - (shifted - integer_finder);
-    s32 whole = as<s32>(shifted) - as<s32>(integer_finder);
-    f32 scaled = (1 + fraction * ex2_slope(fraction)) * power_of_two(whole >> 1);
-    return is_zero ? 0.0f : scaled * power_of_two(whole - (whole >> 1));
+    u32 raised = -u32(a < -126);
+    f32 scale = as<f32>(as<u32>(1.0f) - (raised & 24 << 23));
+    return approximate_ex2_flushing(a + as<f32>(raised & as<u32>(24.0f))) * scale;
 }
 
 ASYNCRT_PTX_INLINE f32 approximate_lg2(f32 a) {
@@ -34,9 +43,9 @@ ASYNCRT_PTX_INLINE f32 approximate_lg2(f32 a) {
     bool is_tiny = a < 0x1p-126f;
     s32 bits = as<s32>(a * (is_tiny ? 0x1p24f : 1.0f)), whole = (bits - root_of_half) >> 23;
     f32 rest = as<f32>(bits - whole * 0x800000), ratio = (rest - 1) / (rest + 1);
-    f32 square = ratio * ratio;
-    f32 tail = 0.961796694f + square * (0.577078016f + square * (0.412198583f + square * 0.3206f));
-    f32 result = f32(whole - (is_tiny ? 24 : 0)) + ratio * (2.88539008f + square * tail);
+    f32 slope = polynomial(ratio * ratio, 2.88539008f, 0.961796694f, 0.577078016f, 0.412198583f,
+                           0.320598898f);
+    f32 result = f32(whole - (is_tiny ? 24 : 0)) + ratio * slope;
     f32 special = a == 0 ? -as<f32>(f32_infinity) : a > 0 ? a : as<f32>(f32_nan);
     return (a > 0) & (a < as<f32>(f32_infinity)) ? result : special;
 }
@@ -45,7 +54,7 @@ ASYNCRT_PTX_INLINE f32 approximate_lg2(f32 a) {
 ASYNCRT_PTX_INLINE f32 approximate_tanh(f32 a) {
     f32 exponent = lesser(magnitude(a), 10.0f) * 2.88539008f, shifted = exponent + integer_finder;
     f32 fraction = exponent - (shifted - integer_finder);
-    f32 scale = power_of_two(as<s32>(shifted) - as<s32>(integer_finder));
+    f32 scale = as<f32>(as<u32>(1.0f) + (as<u32>(shifted) << 23));
     f32 grown = scale * fraction * ex2_slope(fraction) + (scale - 1);
     return magnitude(a) < 0x1p-12f ? a : with_sign_of(a, grown / (grown + 2));
 }

@@ -21,16 +21,24 @@ ASYNCRT_PTX_INLINE f64 with_sign_of(f64 sign, f64 a) { return __builtin_copysign
 ASYNCRT_PTX_INLINE f32 canonical(f32 a) { return a != a ? as<f32>(f32_nan) : a; }
 ASYNCRT_PTX_INLINE f64 canonical(f64 a) { return a != a ? as<f64>(as<u64>(a) | 1ULL << 51) : a; }
 
-ASYNCRT_PTX_INLINE f32 flush(f32 a) {
-    u32 bits = as<u32>(a);
-    return as<f32>(bits & f32_infinity ? bits : bits & sign_bit<f32>);
+// For numbers below 2^31. Outside vectorised loops GCC turns `?:` into a branch, which data with
+// many zeros would keep mispredicting.
+ASYNCRT_PTX_INLINE u32 ones_if_below(u32 a, u32 b) { return u32(s32(a - b) >> 31); }
+
+// `a`, or only its sign if `tested` is nearer to zero than `limit`. Where `tested` is zero, `a`
+// must be too: that common case then goes the way of all the others.
+ASYNCRT_PTX_INLINE f32 zero_if_below(f32 a, f32 tested, f32 limit) {
+    bool is_tiny = 2 * as<u32>(tested) - 1 < 2 * as<u32>(limit) - 1;
+    return __builtin_expect(is_tiny, false) ? with_sign_of(a, 0.0f) : a;
 }
+
+ASYNCRT_PTX_INLINE f32 flush(f32 a) { return zero_if_below(a, a, 0x1p-126f); }
 ASYNCRT_PTX_INLINE f64 flush(f64 a) { return magnitude(a) < 0x1p-1022 ? with_sign_of(a, 0.0) : a; }
 
 // `ftz` on a result. A GPU flushes what would be subnormal if it kept all 24 digits, even where it
 // rounds to the smallest normal number. `doubled` is the same operation on twice the value.
 ASYNCRT_PTX_INLINE f32 flush_result(f32 result, f32 doubled) {
-    return magnitude(doubled) < 0x1p-125f ? with_sign_of(result, 0.0f) : result;
+    return zero_if_below(result, doubled, 0x1p-125f);
 }
 
 // To [0, 1], where a NaN gives zero.

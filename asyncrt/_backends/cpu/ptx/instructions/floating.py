@@ -66,8 +66,10 @@ def _exact() -> Iterator[Form]:
 
 
 def _approximate() -> Iterator[Form]:
-    for name in ("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2", "ex2"):
+    for name in ("rcp", "sqrt", "rsqrt", "sin", "cos", "lg2"):
         yield Form(f"{name} approx [ftz] t=f32", ONE, _flushing(f"approximate_{name}({{a}})"))
+    yield Form("ex2 approx t=f32", ONE, "approximate_ex2($a)")
+    yield Form("ex2 approx ftz t=f32", ONE, "approximate_ex2_flushing($a)")
     yield Form("tanh approx t=f32", ONE, "approximate_tanh($a)")
     yield Form("div approx [ftz] t=f32", TWO, _flushing("approximate_div({a}, {b})"))
     yield Form("div full [ftz] t=f32", TWO, _flushing("{a} / {b}"))

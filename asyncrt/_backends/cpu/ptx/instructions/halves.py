@@ -20,7 +20,8 @@ def joined(halves: list[str]) -> str:
 
 
 def format_of(type_name: str) -> str:
-    return f"{type_name.removesuffix('x2')}_format"
+    name = type_name.removesuffix("x2")
+    return "f16_register_format" if name == "f16" else f"{name}_format"
 
 
 def widened(bits: str, type_name: str, *, flush: bool = False) -> str:
@@ -71,8 +72,8 @@ def _forms() -> Iterator[Form]:
                 f"{name} {ftz} [NaN] xorsign abs {t}", TWO, _in_f32(f"extreme_magnitude{call}")
             )
         yield Form(f"tanh approx {t}", ONE, _in_f32("approximate_tanh({a})"))
-    yield Form(f"ex2 approx {F16}", ONE, _in_f32("approximate_ex2({a})"))
-    yield Form(f"ex2 approx ftz {BF16}", ONE, _in_f32("approximate_ex2({a})"))
+    yield Form(f"ex2 approx {F16}", ONE, _in_f32("approximate_ex2_flushing({a})"))
+    yield Form(f"ex2 approx ftz {BF16}", ONE, _in_f32("approximate_ex2_flushing({a})"))
 
 
 FAMILY = Family("halves.h", list(_forms()))
