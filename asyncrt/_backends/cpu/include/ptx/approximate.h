@@ -47,7 +47,7 @@ ASYNCRT_PTX_INLINE f32 approximate_lg2(f32 a) {
                            0.320598898f);
     f32 result = f32(whole - (is_tiny ? 24 : 0)) + ratio * slope;
     f32 special = a == 0 ? -as<f32>(f32_infinity) : a > 0 ? a : as<f32>(f32_nan);
-    return (a > 0) & (a < as<f32>(f32_infinity)) ? result : special;
+    return a > 0 && a < as<f32>(f32_infinity) ? result : special;
 }
 
 // tanh(a) is g / (g + 2), where g = e^2a - 1 is found without cancellation.
