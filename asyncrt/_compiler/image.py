@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 # Module variables that the device library defines, each only in a module that uses it.
@@ -106,6 +106,3 @@ class Image:
     uses_channel: bool = False
     uses_heap: bool = False
     log: str = ""  # the compiler's warnings
-
-    def with_warnings(self, warnings: str) -> Image:
-        return replace(self, log=f"{warnings}\n{self.log}".strip())

@@ -21,7 +21,7 @@ _LONGEST_QUOTE = 200
 _OURS = re.compile(rf"{re.escape(str(headers.PACKAGE))}/|(.*/)?<(kernel .*|variable .*|asyncrt)>$")
 _A_LIBRARYS = re.compile(
     r"/usr/(include|lib/gcc)/|.*/include/c\+\+/|.*/triton/language/"
-    r"|.*/(cuda[^/]*|nvidia/[^/]+|targets/[^/]+)/include/"
+    r"|.*/(cuda[^/]*|nvidia/[^/]+|targets/[^/]+)/include/|(.*/)?__nv_nvrtc_builtin_header\.h$"
 )
 _RENUMBERING = re.compile(r"^[ \t]*#[ \t]*(line\b|\d)", re.MULTILINE)
 

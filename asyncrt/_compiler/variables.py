@@ -15,7 +15,10 @@ from .image import VariableInfo
 from .names import demangle
 
 # These match demangled symbols. The first are set up by the loader, or hold nothing of the user's.
-_BOOKKEEPING = re.compile(r"asyncrt(_|::)|__hip_cuid_|std::__ioinit$|guard variable for |DW\.ref\.")
+_BOOKKEEPING = re.compile(
+    r"asyncrt(_|::)|__hip_cuid_|std::__ioinit$|guard variable for |DW\.ref\."
+    r"|precalc_xorwow_(offset_)?matrix$|mrg32k3aM[12](Seq|SubSeq)?$"  # cuRAND only reads its tables
+)
 # Literals, initialisers, tables and tags, which compilers and their libraries make.
 _LIBRARY = re.compile(
     r"__|_Z|(cuda|std|cub|thrust|nv|cooperative_groups)::|(constinit|warpSize)$|.*[.$]"

@@ -34,7 +34,7 @@ _MAX_VECTORISED_BYTES = (
 
 # include/cpu/execution.h explains these.
 _FIRST_PASS = (
-    "#define ASYNCRT_CPU_KERNEL __attribute__((used, retain))\n"
+    "#define ASYNCRT_CPU_KERNEL __attribute__((__used__, __retain__))\n"
     "#ifdef __clang__\n"
     "#define ASYNCRT_CPU_BOUND(n)\n"
     "#else\n"
@@ -84,8 +84,7 @@ _BECOMES_INSTRUCTIONS = re.compile(
 
 
 def build(toolchain: Toolchain, request: Request) -> Image:
-    image, warnings = build_device_code(request, functools.partial(_build, toolchain))
-    return image.with_warnings(warnings)
+    return build_device_code(request, functools.partial(_build, toolchain))
 
 
 def _build(toolchain: Toolchain, request: Request) -> Image:

@@ -24,7 +24,6 @@ from .processor import processor_facts
 _LANGUAGE = (
     "-std=c++17",  # C++20's `lerp` collides with users' own
     "-D__CUDACC__=1",
-    "-D__CUDA_ARCH__=700",  # has every warp operation, and steers libraries away from newer PTX
     "-march=native",
     "-fPIC",
     "-fvisibility=hidden",
@@ -68,6 +67,7 @@ _FOR_GPUS_ONLY = re.compile(
     "|extra-device-vectorization|fmad|ftz|G|generate-line-info|gpu-architecture|lineinfo"
     "|maxrregcount|prec-div|prec-sqrt|ptxas-options|restrict|use_fast_math"
 )
+_ARCHITECTURE = re.compile(r"--?(?:arch|gpu-architecture)=(?:sm|compute)_(\d+)[af]?")
 _PASS_DISABLED = re.compile(r"^\S+: note: disable pass rtl-combine .*\n", re.MULTILINE)
 _SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 
@@ -115,6 +115,7 @@ class Toolchain:
                 *_LANGUAGE,
                 *self._dialect,
                 *_BY_MACHINE.get(platform.machine(), ()),
+                f"-D__CUDA_ARCH__={_architecture(request.options)}0",
                 *("-include", str(Path(own[-1], headers.PRELUDE))),
                 *(f"-I{folder}" for folder in request.include_dirs),
                 *filter(None, map(translate_option, request.options)),
@@ -180,6 +181,12 @@ _toolchain = functools.cache(Toolchain)
 
 def find_toolchain() -> Toolchain:
     return _toolchain(os.environ.get("CXX", "").strip() or "c++")
+
+
+def _architecture(options: Sequence[str]) -> str:
+    """Of the GPU whose branches of `#if` a source takes."""
+    given = [found[1] for found in map(_ARCHITECTURE.fullmatch, options) if found]
+    return given[-1] if given else "90"
 
 
 def translate_option(option: str) -> str | None:

@@ -125,8 +125,14 @@ class Compiler:
 
     def build(self, request: Request) -> tuple[Image, bytes]:
         """Without the cache. Also returns the PTX, which the CPU device translates."""
-        (image, ptx), warnings = build_device_code(request, self._build)
-        return image.with_warnings(warnings), ptx
+        ptx = b""
+
+        def build(request: Request) -> Image:
+            nonlocal ptx
+            image, ptx = self._build(request)
+            return image
+
+        return build_device_code(request, build), ptx
 
     def _build(self, request: Request) -> tuple[Image, bytes]:
         build, kernels = probe.build_with_signatures(request, functools.partial(self._run, request))

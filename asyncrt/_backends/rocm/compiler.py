@@ -153,8 +153,7 @@ class Compiler:
         return probe.Build(code.binary, code.file, list(code.kernels), lowered, log=log)
 
     def _build(self, request: Request) -> Image:
-        image, warnings = build_device_code(request, self._build_as_it_stands)
-        return image.with_warnings(warnings)
+        return build_device_code(request, self._build_as_it_stands)
 
     def _build_as_it_stands(self, request: Request) -> Image:
         builder = functools.partial(self._build_targets, request)

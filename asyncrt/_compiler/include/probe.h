@@ -118,7 +118,7 @@ __device__ __forceinline__ void asyncrt_comment(void (*)(asyncrt_P...)) {
 }
 
 #define ASYNCRT_PROBE(index, ...)                                                    \
-    __attribute__((used)) __device__ void asyncrt_signature_##index() {              \
+    __attribute__((__used__)) __device__ void asyncrt_signature_##index() {          \
         asm volatile("/*asyncrt_kernel " #index "*/");                               \
         asyncrt_probe::asyncrt_comment(static_cast<decltype(__VA_ARGS__)>(nullptr)); \
     }
@@ -175,7 +175,7 @@ __device__ constexpr auto asyncrt_describe(void (*)(asyncrt_P...)) {
 
 #define ASYNCRT_PROBE(index, ...)                                                     \
     extern "C" {                                                                      \
-    __attribute__((used)) __device__ auto asyncrt_signature_##index =                 \
+    __attribute__((__used__)) __device__ auto asyncrt_signature_##index =             \
         asyncrt_probe::asyncrt_describe(static_cast<decltype(__VA_ARGS__)>(nullptr)); \
     }
 

@@ -8,18 +8,15 @@ then correct that choice, until it compiles or a kernel itself is at fault (atte
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
 
 from ..._errors import CompileError
-from ..image import Request
-
-_Result = TypeVar("_Result")
+from ..image import Image, Request
 
 
-def build_device_code(request: Request, build: Callable[[Request], _Result]) -> tuple[_Result, str]:
-    """What `build` makes of the source without its host code, and warnings about what was cut."""
+def build_device_code(request: Request, build: Callable[[Request], Image]) -> Image:
+    """What the last call of `build` makes, of the source or of its device code."""
     try:
-        return build(request), ""
+        return build(request)
     except CompileError as error:
         failure = error
     from .attempts import without_host_code  # and its parser, which most programs never need

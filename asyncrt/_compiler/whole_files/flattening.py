@@ -21,6 +21,7 @@ from ..image import Request
 from ..long_texts import encode, find_all
 from ..request import line_directive
 from . import libraries
+from .collisions import hiding, may_collide
 from .tokens import Directive, blanked, scan
 
 _CONDITIONALS = {"if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif"}
@@ -46,13 +47,19 @@ class Omission(NamedTuple):
 class Flat(NamedTuple):
     text: str
     omissions: list[Omission]
-    macros: list[str]  # that other people's headers must not see
+    macros: dict[str, str]  # the `#define` lines in force at its end, of names that may collide
 
 
 class _Stretch(NamedTuple):
     file: str
     line: int
     text: str
+    macros: dict[str, str]  # that it defines, of names that may collide; empty where it undefines
+
+
+def given_macros(request: Request) -> dict[str, str]:
+    lines = {x.partition("(")[0]: f"#define {x} {value}" for x, value in request.defines}
+    return {name: line for name, line in lines.items() if may_collide(name)}
 
 
 def flatten(request: Request, build: Callable[[Request], object]) -> Flat | None:
@@ -68,14 +75,19 @@ class _Survey:
         self._parts: list[_Stretch | Include] = []
         self._copies: dict[str, Path] = {}
         self._unread: list[str] = []
-        self._macros = {macro.partition("(")[0] for macro, _ in request.defines}
-        self._outline = self._mark(request.name, request.text, None)
+        self._definitions: list[tuple[str, str]] = []  # of macros that may collide
+        self._outline = "".join(self._noted(*each) for each in given_macros(request).items())
+        self._outline += self._mark(request.name, request.text, None)
         while self._unread:
             path = self._unread.pop()
             text = Path(path).read_text("utf-8-sig", errors="replace")
             shown = os.fsencode(path).decode(errors="replace")
             self._copies[path].write_bytes(encode(self._mark(shown, text, os.path.dirname(path))))
-        self._hidden = sorted(filter(libraries.may_collide, self._macros))
+        hide, restore = [], []
+        for number, (name, line) in enumerate(self._definitions, 1):
+            hide.append(f"#if asyncrt_macro_{name} == {number}\n#undef {name}\n#endif\n")
+            restore.append(f"#if asyncrt_macro_{name} == {number}\n#undef {name}\n{line}\n#endif\n")
+        self._hide, self._restore = "".join(hide), "".join(restore)
 
     def flatten(self, build: Callable[[Request], object]) -> Flat | None:
         failures: dict[str, str] = {}
@@ -86,19 +98,21 @@ class _Survey:
                 break
         if trace is None:
             return None
-        texts, omissions = [], []
+        texts, omissions, macros = [], [], given_macros(self._request)
         for event, index in trace:
             part = self._parts[index]
             if isinstance(part, _Stretch):
+                macros = {name: line for name, line in (macros | part.macros).items() if line}
                 if part.text.strip():
                     texts.append(f"{line_directive(part.file, part.line)}{part.text}\n")
             elif event == "missing":
                 omissions.append(Omission(part, failures.get(part.name)))
+                texts.append(hiding(macros, libraries.stand_in(part.name)))
             else:
                 file, _, line = part.place.rpartition(":")
                 include = f"{line_directive(file, int(line))}#include {part.spelling}\n"
-                texts.append(libraries.hiding(self._hidden, include))
-        return Flat("".join(texts), omissions, self._hidden)
+                texts.append(hiding(macros if part.spelling[0] in '"<' else {}, include))
+        return Flat("".join(texts), omissions, macros)
 
     def _trace(
         self, build: Callable[[Request], object], failures: dict[str, str]
@@ -130,21 +144,34 @@ class _Survey:
 
     def _attempt(self, index: int, include: Include, has_failed: bool) -> str:
         missing = f"#warning asyncrt_missing_{index}\n"
+        if stand_in := libraries.stand_in(include.name):
+            missing += self._hide + stand_in + self._restore
         if has_failed or libraries.is_for_the_host(include.name):
             return missing
-        line = libraries.hiding(self._hidden, f"#include {include.spelling}\n")
+        line = f"#include {include.spelling}\n"
+        if include.spelling[0] in '"<':  # and not a macro
+            line = self._hide + line + self._restore
         enters = f"#warning asyncrt_enters_{index}\n{line}"
         return f"#if __has_include({include.spelling})\n{enters}#else\n{missing}#endif\n"
+
+    def _noted(self, macro: str, line: str) -> str:
+        """Records which of a macro's definitions is in force."""
+        self._definitions += [(macro, line)] if line else []
+        number = len(self._definitions) if line else 0
+        return f"#undef asyncrt_macro_{macro}\n#define asyncrt_macro_{macro} {number}\n"
 
     def _mark(self, file: str, text: str, folder: str | None) -> str:
         """The directives of a file, with a warning for each stretch."""
         lines: list[str] = [f"#warning asyncrt_read_{len(self._parts)}\n"]
-        pieces, at, line = [], 0, 1
+        pieces: list[str] = []
+        macros: dict[str, str] = {}
+        at, line = 0, 1
 
         def end_stretch(end: int) -> str:
             stretch = "".join([*pieces, text[at:end]])
-            self._parts.append(_Stretch(file, line, stretch))
+            self._parts.append(_Stretch(file, line, stretch, dict(macros)))
             pieces.clear()
+            macros.clear()
             return stretch
 
         for each in scan(text):
@@ -162,8 +189,9 @@ class _Survey:
                 first = each.tokens[0].text
                 if each.name != "pragma" or first in ("once", "push_macro", "pop_macro"):
                     lines.append(f"{written}\n")
-                if each.name == "define":
-                    self._macros.add(first)
+                if each.name != "pragma" and may_collide(first):
+                    macros[first] = written if each.name == "define" else ""
+                    lines.append(self._noted(first, macros[first]))
                 elif (each.name, first) == ("pragma", "once"):
                     pieces += [text[at : each.start], blanked(written)]
                     at = each.end

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from .outline import Declaration
 from .pruning import Pruner
+
+_AFTER_A_NAME = {"=", ",", ";", ")", "(", "{", "[", ">", ":"}
+_KEYWORDS = {
+    *("bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double"),
+    *("const", "volatile", "true", "false", "sizeof"),
+}
 
 
 def from_a_kernel(pruner: Pruner) -> str | None:
@@ -29,13 +36,38 @@ def missing_kernel(pruner: Pruner) -> str | None:
             name = words[start]
             uses = (x for x in range(each.span.start + 1, start) if words[x] == name)
             is_local = any(_is_declared(words, use) for use in uses)
+            is_local |= words[start - 1] in (".", "->")
             if name.isidentifier() and not is_local and not pruner.declares(name):
-                if words[start - 1] not in (".", "->"):
-                    file, line = pruner.place(at)
-                    return f"{file}:{line}: error: the kernel {name} is launched, but not declared"
+                file, line = pruner.place(at)
+                return f"{file}:{line}: error: the kernel {name} is launched, but not declared"
     if not any(each.is_kernel for each in pruner.declarations):
         return "error: no kernel was found"
     return None
+
+
+def instances(pruner: Pruner) -> list[str]:
+    """The templates that are launched with arguments that mean the same outside the function."""
+    words = pruner.outline.words
+    kernels = {name: x for x in pruner.declarations if x.is_kernel and x.body for name in x.names}
+    found = []
+    for each in pruner.declarations:
+        for start, at in _launches(pruner, each):
+            if start + 1 == at or words[start] not in kernels:
+                continue
+            owner = each.parent or each
+            used = {x for x in words[start + 1 : at] if x.isidentifier()} - _KEYWORDS
+            if not any(words[x] in used and _is_declared(words, x) for x in owner.span):
+                scope = "".join(f"{name}::" for name in kernels[words[start]].namespaces)
+                found.append(scope + _spelled(words[start:at]))
+    return list(dict.fromkeys(found))
+
+
+def _spelled(words: Sequence[str]) -> str:
+    text = words[0]
+    for before, word in itertools.pairwise(words):
+        is_apart = before == "," or (before.isidentifier() and word[0].isalnum())
+        text += " " * is_apart + word
+    return text
 
 
 def _launches(pruner: Pruner, declaration: Declaration) -> Iterator[tuple[int, int]]:
@@ -55,4 +87,8 @@ def _launches(pruner: Pruner, declaration: Declaration) -> Iterator[tuple[int, i
 def _is_declared(words: Sequence[str], at: int) -> bool:
     """As in `auto kernel =`, `Kernel kernel,` and `void (*kernel)(int)`."""
     before = words[at - 1]
-    return before in ("*", "&&", ">") or (before.isidentifier() and before != "else")
+    is_after_a_type = before.isidentifier() and before not in ("else", "return", "case", "const")
+    # Unlike a product, `* name` then starts with a bracket or is given a value.
+    is_pointer = before in ("*", "&", "&&", ">") and (words[at - 2] == "(" or words[at + 1] == "=")
+    is_enumerator = before in ("{", ",") and words[at + 1] == "="
+    return (is_after_a_type and words[at + 1] in _AFTER_A_NAME) or is_pointer or is_enumerator

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Set
 
 _FRAMEWORK = re.compile(r"(torch|ATen|pybind11|nanobind)/.*|Python\.h")
 # These are left out unread, which is quicker, and the same with a toolkit as without.
@@ -15,6 +15,10 @@ _FOR_THE_HOST = re.compile(
     r"|(cublas|cudnn|cusparse|cusolver|npp|nvjpeg)\w*\.h|cufft(Xt|w)?\.h|curand\.h"
     r"|(sys|c10|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
     r"|thrust/((host|device|universal)_vector|device_(malloc|free|new|delete)\w*)\.h"
+)
+_OF_THE_SYSTEM = re.compile(
+    r"\w+|(arpa|linux|netinet)/.*|(alloca|ctype|dirent|dlfcn|errno|fcntl|fenv|getopt|glob|libgen"
+    r"|locale|malloc|memory|netdb|poll|sched|semaphore|setjmp|signal|stdarg|strings|wchar)\.h"
 )
 # nvcc includes some of these in every file, and headers for the host bring the others along.
 _IMPLIED = {
@@ -39,22 +43,17 @@ def is_for_the_host(header: str) -> bool:
     return is_a_framework(header) or bool(_FOR_THE_HOST.fullmatch(header))
 
 
+def is_known(header: str) -> bool:
+    """Whether it is sure to hold no kernels, and no settings for them."""
+    return is_for_the_host(header) or bool(_OF_THE_SYSTEM.fullmatch(header))
+
+
+def stand_in(header: str) -> str:
+    """For a header that is left out, but would have defined `CUDA_VERSION`."""
+    return "#include <cuda.h>\n" * header.startswith(("ATen/cuda/", "c10/cuda/"))
+
+
 def implied_includes(names: Set[str]) -> str:
     """For code that uses these names without declaring them."""
     needed = (header for header, given in _IMPLIED.items() if not names.isdisjoint(given.split()))
     return "".join(f"#include <{header}>\n" for header in needed)
-
-
-def may_collide(macro: str) -> bool:
-    """Whether a header could have this name for a thing of its own, rather than as a setting."""
-    return not macro.startswith("_") and (len(macro) <= 2 or not macro.isupper())
-
-
-def hiding(macros: Sequence[str], text: str) -> str:
-    """`text`, with these macros undefined for its length."""
-    restored = "".join(f'#pragma pop_macro("{macro}")\n' for macro in macros)
-    return _undefining(macros) + text + restored
-
-
-def _undefining(macros: Iterable[str]) -> str:
-    return "".join(f'#pragma push_macro("{macro}")\n#undef {macro}\n' for macro in macros)

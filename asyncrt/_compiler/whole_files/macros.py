@@ -74,7 +74,12 @@ class _Expander:
         self, given: list[_Pending], more: Callable[[], _Pending | None] = lambda: None
     ) -> tuple[list[_Pending], bool]:
         """Also tells whether the last token that `more` gave was left unused."""
-        result, stack = [], given[::-1]
+        result: list[_Pending] = []
+        stack = given[::-1]
+
+        def take() -> _Pending | None:
+            return stack.pop() if stack else more()
+
         while stack:
             name, hidden = first = stack.pop()
             macro = None if name in hidden else self.macros.get(name)
@@ -85,7 +90,7 @@ class _Expander:
                         return [*result, first], True
                     stack.append(following)
                 if stack and stack[-1][0] == "(":
-                    arguments = _arguments(macro, lambda: stack.pop() if stack else more())
+                    arguments = _arguments(macro, take)
                 else:
                     macro = None
             if macro is None:

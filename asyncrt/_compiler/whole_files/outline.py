@@ -22,6 +22,7 @@ _ATTRIBUTES = {
     *("__attribute__", "__declspec", "alignas", "__align__", "__builtin_align__", "_Pragma"),
     *("__launch_bounds__", "__maxnreg__", "__cluster_dims__", "__block_size__"),
 }
+_OPENERS = {"namespace", "inline", "extern"}
 _CLASSES = {"struct_specifier", "class_specifier", "union_specifier"}
 _NAMES = {"identifier", "field_identifier", "type_identifier", "namespace_identifier"}
 _WRAPPERS = {"template_declaration", "linkage_specification", "friend_declaration"}
@@ -34,6 +35,7 @@ Kind = Literal["function", "variable", "constant", "type", "macro", "other"]
 class Declaration:
     span: range  # of words
     parent: Declaration | None  # the class that it is a member of
+    namespaces: tuple[str, ...]
     kind: Kind = "other"
     names: set[str] = dataclasses.field(default_factory=set)
     head: list[str] = dataclasses.field(default_factory=list)  # its words, without what braces hold
@@ -73,7 +75,9 @@ class Outline:
         """The next word, past any brackets that open here."""
         return self._closers.get(at, at) + 1
 
-    def _scope(self, at: int, end: int, parent: Declaration | None) -> Iterator[Declaration]:
+    def _scope(
+        self, at: int, end: int, parent: Declaration | None, namespaces: tuple[str, ...] = ()
+    ) -> Iterator[Declaration]:
         words = self.words
         while at < end:
             if words[at] == ";" or (parent and words[at] in ("public", "protected", "private")):
@@ -82,7 +86,8 @@ class Outline:
             start, has_parameters = at, False
             while at < end and words[at] != ";":
                 if words[at] == "{" and self._opens_scope(start, at):
-                    yield from self._scope(at + 1, self._closers[at], None)
+                    names = [x for x in words[start:at] if x.isidentifier() and x not in _OPENERS]
+                    yield from self._scope(at + 1, self._closers[at], None, (*namespaces, *names))
                     start = at = self.after(at)
                     break
                 has_parameters |= words[at] == "(" and words[at - 1] not in _ATTRIBUTES
@@ -92,14 +97,14 @@ class Outline:
             else:
                 at = min(at + 1, end)
             if start < at:
-                yield self._declaration(range(start, at), parent)
+                yield self._described(Declaration(range(start, at), parent, namespaces))
 
     def _opens_scope(self, start: int, brace: int) -> bool:
         first = self.words[start : min(brace, start + 2)]
         return "namespace" in first or (brace == start + 2 and first[1] in ('"C"', '"C++"'))
 
-    def _declaration(self, span: range, parent: Declaration | None) -> Declaration:
-        result = Declaration(span, parent)
+    def _described(self, result: Declaration) -> Declaration:
+        span, parent = result.span, result.parent
         places: dict[int, int] = {}  # of words, by their offsets in `text`
         text, at = bytearray(), span.start
         while at < span.stop:
@@ -112,7 +117,9 @@ class Outline:
                 places[len(text)] = at
                 text += b"{ } " if word == "{" else word.encode() + b" "
             at = self.after(at) if word == "{" else at + 1
-        root = self._parser.parse(b"struct _ { %b };" % text if parent else bytes(text)).root_node
+        root = self._parser.parse(
+            bytes(b"struct _ { " + text + b"};" if parent else text)
+        ).root_node
         offset = len(b"struct _ { ") if parent else 0
         nodes = root.named_children
         if parent and nodes and (body := nodes[0].child_by_field_name("body")):

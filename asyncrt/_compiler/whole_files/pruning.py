@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from ..image import Request
+from .collisions import PREFIX, other_overloads
 from .macros import Word, expand
 from .outline import Declaration, Outline
 from .tokens import Directive, Token, blanked, scan, words
@@ -44,7 +45,7 @@ class Pruner:
         self.required: set[Declaration] = set()  # never given up
         self.stubbed: set[Declaration] = set()
         self.dropped: set[Declaration] = set()
-        self.renamed: dict[Declaration, set[str]] = {}
+        self.renamed: dict[str, Declaration] = {}  # each name, from that declaration on
         self.choose()
 
     def choose(self) -> None:
@@ -61,6 +62,10 @@ class Pruner:
 
     def declares(self, name: str) -> bool:
         return name in self._by_name
+
+    def first_of(self, name: str, like: Declaration) -> Declaration:
+        alike = (x for x in self._by_name[name] if x.kind == like.kind and not x.parent)
+        return next(each for each in alike if each in self.kept)
 
     def is_host_function(self, declaration: Declaration) -> bool:
         if declaration.kind != "function" or declaration.is_marked:
@@ -91,6 +96,11 @@ class Pruner:
 
     def render(self) -> str:
         texts: list[str | None] = [word.text for word in self._words]
+        for name, each in self.renamed.items():
+            for at in self._uses(name, each):
+                texts[at] = PREFIX + name
+            if each.kind == "function":
+                texts[each.span.start] = f"{other_overloads(name)} {texts[each.span.start]}"
         edits: list[tuple[int, int, str]] = []
         starts = [each.start for each in self._directives]
         for each in self.declarations:
@@ -101,9 +111,6 @@ class Pruner:
                 ends = (self._words[at].origin[0].start for at in (first, each.span.stop - 1))
                 inside = self._directives[slice(*(bisect.bisect(starts, at) for at in ends))]
                 edits += [(x.start, x.end, "") for x in inside if _is_for_a_loop(x)]
-        for each, names in self.renamed.items():
-            start = self._words[each.span.start].origin[0].start
-            edits.append((start, start, self._renaming(names, each.span.start)))
         pairs = zip(self._words, texts, strict=True)
         for _, group in itertools.groupby(pairs, lambda pair: id(pair[0].origin)):
             edits += _edits(list(group))
@@ -114,9 +121,22 @@ class Pruner:
             at = end
         return "".join([*pieces, self._text[at:]])
 
-    def _renaming(self, names: set[str], word: int) -> str:
-        lines = (f"#undef {name}\n#define {name} asyncrt_own_{name}\n" for name in sorted(names))
-        return f"\n{''.join(lines)}#line {self.place(word)[1]}\n"
+    def _uses(self, name: str, declaration: Declaration) -> Iterator[int]:
+        """The words that mean this declaration, rather than a member or `std::name`."""
+        texts, is_function = self.outline.words, declaration.kind == "function"
+        calls = ("(", "<") if declaration.head[0] == "template" else ("(",)
+        for each in self.outline.declarations:
+            is_its_own = any(name in member.names for member in each.members)
+            if each.span.start < declaration.span.start or is_its_own:
+                continue
+            for at in (at for at in each.span if texts[at] == name):
+                if texts[at - 1] == "::" and texts[at - 2] == "std":
+                    continue
+                is_member = texts[at - 1] in (".", "->") or (
+                    texts[at - 1] == "::" and _is_a_scope(texts[at - 2])
+                )
+                if not is_function or (not is_member and texts[at + 1] in calls):
+                    yield at
 
     def _reach(self, roots: Iterable[Declaration]) -> tuple[set[Declaration], set[str]]:
         texts = self.outline.words
@@ -132,11 +152,13 @@ class Pruner:
                 return found, names
             found.update(pending)
             for each in pending:
+                # Declaring a function is no use of the others of its name.
+                is_plain = each.kind == "function" and not (each.is_implicit or each.is_qualified)
+                head = range(each.span.start, each.body or each.span.stop) if is_plain else ()
                 for at in self.own_words(each):
-                    if texts[at] not in each.names or each.kind != "function":
-                        names.add(texts[at])
-                    elif not each.parent:
-                        names.add(texts[at])
+                    if at in head and texts[at] in each.names:
+                        continue
+                    names.add(texts[at])
                     if at + 1 < len(texts) and texts[at + 1] in ("(", "<"):
                         calls.add(texts[at])
             pending = []
@@ -170,6 +192,10 @@ class Pruner:
 
 def is_virtual(member: Declaration) -> bool:
     return not {"virtual", "override", "final"}.isdisjoint(member.head)
+
+
+def _is_a_scope(word: str) -> bool:
+    return word in (">", ">>") or (word.isidentifier() and word not in ("return", "else"))
 
 
 def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:

@@ -1,4 +1,1 @@
-// The runtime's functions are for the host, and every source already has its types.
-#pragma once
-
-#define CUDART_VERSION 13000
+// The runtime's functions are for the host, and every source already has its types and version.

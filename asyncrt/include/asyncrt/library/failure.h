@@ -6,7 +6,7 @@
 
 // Ends the thread as an assert of `expression`, a string literal, would.
 #define ASYNCRT_FAIL(expression) ASYNCRT_FAIL_WITH(__FILE__ "\0" expression)
-#define ASYNCRT_FAIL_WITH(text) ::asyncrt::detail::fail_assert(text, sizeof(text) - 1, __LINE__)
+#define ASYNCRT_FAIL_WITH(text) ::asyncrt_detail::fail_assert(text, sizeof(text) - 1, __LINE__)
 
 namespace asyncrt {
 namespace detail {
@@ -56,5 +56,7 @@ template <class... Types>
 __device__ inline bool cancelled() { return detail::see_cancellation(detail::status()); }
 
 }  // namespace asyncrt
+
+namespace asyncrt_detail = asyncrt::detail;  // a name that is safe from users' macros
 
 #endif

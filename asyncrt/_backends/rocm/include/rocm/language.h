@@ -38,8 +38,8 @@ ASYNCRT_INDEX(threadIdx) ASYNCRT_INDEX(blockIdx) ASYNCRT_INDEX(blockDim) ASYNCRT
 // since those that are `const` cannot share one with those that are not.
 #undef __constant__
 #define ASYNCRT_QUOTE(number) #number
-#define ASYNCRT_CONSTANT(number) section(".asyncrt.constant." ASYNCRT_QUOTE(number))
-#define __constant__ __attribute__((constant, used, ASYNCRT_CONSTANT(__COUNTER__)))
+#define ASYNCRT_CONSTANT(number) __section__(".asyncrt.constant." ASYNCRT_QUOTE(number))
+#define __constant__ __attribute__((__constant__, __used__, ASYNCRT_CONSTANT(__COUNTER__)))
 
 #define __grid_constant__
 #define __inline_hint__ inline
