@@ -11,6 +11,9 @@ typedef struct asyncrt_cpu_fiber fiber;
  * may be waiting for each other; then yields, to catch a quick answer; then sleeps. */
 enum { EAGER_PASSES = 4, YIELDING_PASSES = 200, SHORTEST_SLEEP_NS = 20000 };
 
+/* A cooperative launch may have a hundred threads to a core. Those that wait keep out of the way. */
+enum { LONGEST_COOPERATIVE_SLEEP_NS = 2000000 };
+
 /* The most that one warp runs in a row. */
 enum { WARP_PASSES = 64 };
 
@@ -158,6 +161,13 @@ static void rest(unsigned idle_passes, unsigned long long ns) {
     }
 }
 
+static unsigned long long backed_off(unsigned idle_passes, unsigned long long ns) {
+    unsigned long long least = 1ull * SHORTEST_SLEEP_NS * idle_passes * idle_passes;
+    if (idle_passes <= EAGER_PASSES) return ns;
+    if (least > LONGEST_COOPERATIVE_SLEEP_NS) least = LONGEST_COOPERATIVE_SLEEP_NS;
+    return ns > least ? ns : least;
+}
+
 /* The plain loop's thread of this rank has given way. It keeps its stack, and becomes a fiber. */
 static void interleave(struct worker *worker, unsigned rank) {
     fiber *fibers = worker->fibers;
@@ -199,11 +209,13 @@ static void run_interleaved(struct worker *worker, unsigned rank) {
             block->tally = block->votes;
             block->votes = 0;
         }
-        if (block->progress) {
+        if (block->progress || (pass.whole && block->grid_barrier)) {
             block->progress = idle_passes = 0;
         } else if (pass.only_paused) {
             worker->waiting = pass.first;
-            rest(++idle_passes, pass.pause_ns);
+            idle_passes++;
+            rest(idle_passes,
+                 block->grid_barrier ? backed_off(idle_passes, pass.pause_ns) : pass.pause_ns);
             worker->waiting = NULL;
         }
     }

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from .harness import run
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 SOURCE = Path(__file__).with_name("cooperation.cu")
 VALUES = np.random.default_rng(5).integers(0, 100, 64, dtype="i4")

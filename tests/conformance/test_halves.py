@@ -8,7 +8,7 @@ import pytest
 
 from .harness import TO_WHOLE, TYPES, Table, check_tables, rounded, run, saturated, source_of
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 FORMATS = {"half": "half", "nv_bfloat16": "bfloat16"}  # a type, and its name within functions
 random = np.random.default_rng(4)

@@ -11,7 +11,7 @@ import asyncrt
 
 from .harness import run
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 SOURCE = Path(__file__).with_name("headers.cu")
 EXPECTED = {

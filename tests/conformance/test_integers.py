@@ -8,7 +8,7 @@ import pytest
 
 from .harness import Table, check_tables, source_of
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 random = np.random.default_rng(3)
 

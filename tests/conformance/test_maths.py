@@ -8,7 +8,7 @@ import pytest
 
 from .harness import Table, check_tables, source_of
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 NORMAL = NormalDist()
 ANGLES = (np.arange(64) + 0.5) * math.pi / 64  # the midpoint rule is exact for Bessel's integrals

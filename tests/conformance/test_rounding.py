@@ -8,7 +8,7 @@ import pytest
 
 from .harness import TO_WHOLE, Table, check_tables, rounded, saturated, source_of
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 INTEGERS = {"int": "int", "uint": "unsigned", "ll": "long long", "ull": "unsigned long long"}
 random = np.random.default_rng(2)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from .harness import run
 
-pytestmark = pytest.mark.loops("trio")
+pytestmark = [pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 SOURCE = Path(__file__).with_name("types.cu")
 LAYOUT = np.dtype([("tag", "i1"), ("scale", "f8"), ("shift", "i4", 2)], align=True)

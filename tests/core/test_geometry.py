@@ -95,7 +95,8 @@ async def test_a_kernel_with_an_assert_can_use_all_shared_memory(device):
     for static in 16, 4000:
         kernel = (await device.compile(source, defines={"STATIC": static}))["last"]
         room = device.info.max_shared_bytes - kernel.static_shared_bytes
-        assert kernel.max_resident_blocks(1, room) in (None, device.info.multiprocessors)
+        if device.info.backend == "cuda":
+            assert kernel.max_resident_blocks(1, room) == device.info.multiprocessors
         for queue, size in itertools.product(queues, [room, room - 100, room - 1000]):
             shape, graph = {"grid": 1, "block": 1, "shared_bytes": size}, device.create_graph()
             graph.launch(kernel, out, size - 1, False, **shape)

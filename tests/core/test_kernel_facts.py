@@ -37,7 +37,8 @@ async def test_how_many_blocks_fit(device):
         with pytest.raises(asyncrt.LaunchConfigError):
             fit(*wrong)
     if info.backend != "cuda":
-        assert fit(128) is None
+        expected = 2 * max(132, info.multiprocessors) if info.backend == "cpu" else None
+        assert fit(128) == expected
         return
     assert fit(32) >= fit(128) == fit((16, 8)) > info.multiprocessors
     assert fit(128, info.max_shared_bytes - 4000) == info.multiprocessors

@@ -21,18 +21,23 @@ REFUSED = [
     ("surfaces", "__global__ void k(cudaSurfaceObject_t s) { surf2Dwrite(1, s, 0, 0); }"),
     ("textures", "__global__ void k(CUtexObject t);"),
     ("surfaces", "__global__ void k(CUsurfObject s);"),
+    ("clusters", "__global__ void __cluster_dims__(2, 1, 1) k(int* x) {}"),
+    ("launches from a kernel", "__global__ void k(int n) { if (n) k<<<1, 1>>>(n - 1); }"),
+    ("graphs", "__global__ void k(bool* inside) { *inside = cudaGetCurrentGraphExec(); }"),
+    (
+        "graphs",
+        "__global__ void k(cudaGraphConditionalHandle h) { cudaGraphSetConditional(h, 1); }",
+    ),
+]
+ONLY_THROUGH_PTX = [
     ("tensor cores", "#include <mma.h>"),
     ("inline PTX", '__global__ void k(int* x) { asm("mov.u32 %0, %%laneid;" : "=r"(*x)); }'),
     ("inline PTX", '__global__ void k(float* x) { asm("ex2.approx.f32 %0, %0;" : "+f"(*x)); }'),
     ("inline PTX", '__global__ void k(int* x) { asm("prefetch.global.L1 [%0];" :: "l"(x)); }'),
     ("inline PTX", "__global__ void k(size_t* x) { *x = __cvta_generic_to_shared(x); }"),
-    ("clusters", "__global__ void __cluster_dims__(2, 1, 1) k(int* x) {}"),
     ("8 bits", "#include <cuda_fp8.h>"),
     ("asynchronous barriers", "#include <cuda_awbarrier.h>"),
     ("pipelines", "#include <cuda_pipeline.h>"),
-    ("launches from a kernel", "__global__ void k(int n) { if (n) k<<<1, 1>>>(n - 1); }"),
-    ("graphs", "__global__ void k(cudaGraphConditionalHandle h) {}"),
-    ("graphs", "__global__ void k(bool* inside) { *inside = cudaGetCurrentGraphExec(); }"),
     ("libcu\\+\\+", "#include <cuda/std/atomic>"),
     ("cuRAND", "#include <curand_kernel.h>"),
 ]
@@ -54,8 +59,41 @@ def refusal(text):
 @pytest.mark.parametrize(("feature", "line"), REFUSED)
 def test_what_a_cpu_cannot_do_is_refused_by_name(feature, line):
     error = refusal(f"// a first line\n{line}\n")
-    pattern = f"my kernel.cu:2: error: the CPU device does not support [^;]*{feature}"
-    assert re.search(pattern, str(error))
+    assert re.search(f"my kernel.cu:2: error: .* does not support [^;]*{feature}", str(error))
+
+
+@pytest.fixture
+def without_nvrtc(monkeypatch, tmp_path):
+    def fail():
+        raise asyncrt.DeviceUnavailableError("NVRTC was not found")
+
+    monkeypatch.setattr("asyncrt._backends.cuda.compiler.open_nvrtc", fail)
+    monkeypatch.setenv("ASYNCRT_CACHE_DIR", str(tmp_path))
+
+
+@pytest.mark.parametrize(("feature", "line"), ONLY_THROUGH_PTX)
+def test_what_needs_nvrtc_says_so(without_nvrtc, feature, line):
+    pattern = f"my kernel.cu:2: error: the CPU device needs NVRTC for [^;]*{feature}.*pip install"
+    assert re.search(pattern, str(refusal(f"// a first line\n{line}\n")))
+
+
+def test_without_nvrtc_a_source_gets_its_branch_for_older_gpus(without_nvrtc):
+    source = """
+        __global__ void k(int* x) {
+        #if __CUDA_ARCH__ >= 800
+            asm("redux.sync.add.s32 %0, %0, -1;" : "+r"(*x));
+        #endif
+        }
+    """
+    assert Compiler(None).compile(Request(source, "k.cu")).kernels[0].name == "k"
+
+
+def test_a_mistake_beside_a_library_is_the_one_that_is_told(with_nvrtc):
+    error = refusal(
+        "#include <mma.h>\n__global__ void k(int* x) { using namespace nvcuda; *x = y; }"
+    )
+    assert 'my kernel.cu:2: error: identifier "y" is undefined' in error.log
+    assert "NVRTC" not in error.log
 
 
 def test_an_ordinary_mistake_is_not_taken_for_a_missing_feature():
@@ -100,8 +138,10 @@ def test_constants_are_told_from_variables():
 
 @pytest.mark.devices("cpu")
 async def test_an_image_for_a_gpu_is_refused(device):
-    with pytest.raises(asyncrt.CompileError, match="cannot load PTX"):
-        await device.load(b".version 8.0\n.target sm_80\n.address_size 64\n")
+    with pytest.raises(
+        asyncrt.CompileError, match=r"cannot load cubins.*load\(\) the kernel's PTX"
+    ):
+        await device.load(b"\x7fELF" + bytes(100))
 
 
 @pytest.mark.devices("cpu", "cuda")

@@ -5,7 +5,7 @@ import pytest
 
 import asyncrt
 
-pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.loops("trio")]
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.loops("trio"), pytest.mark.both_paths]
 
 ALL = 0xFFFFFFFF
 SOURCE = """

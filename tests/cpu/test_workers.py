@@ -81,10 +81,28 @@ async def test_a_module_that_is_dropped_leaves_the_engine(device):
             await anyio.sleep(0.01)
 
 
-async def test_a_cooperative_launch_is_refused(device):
-    module, out = await compile_all(device), await device.zeros(1, "i4")
-    with pytest.raises(asyncrt.LaunchConfigError, match="cooperative"):
-        device.queue.launch(module["mark"], out, grid=1, block=1, cooperative=True)
+@pytest.mark.both_paths
+async def test_a_cooperative_launch_meets_many_times(device):
+    source = """
+        #include <cooperative_groups.h>
+        __global__ void rotate(int* values, int rounds) {
+            auto grid = cooperative_groups::this_grid();
+            int at = grid.thread_rank();
+            for (int round = 0; round < rounds; round++) {
+                int next = values[(at + 1) % grid.num_threads()];
+                grid.sync();
+                values[at] = next;
+                grid.sync();
+            }
+        }
+    """
+    rotate = (await device.compile(source))["rotate"]
+    shape = {"grid": rotate.max_resident_blocks(33), "block": 33}
+    values = await device.array(np.arange(shape["grid"] * 33, dtype="i4"))
+    await device.queue.launch(rotate, values, 5, cooperative=True, **shape)
+    assert (await device.queue.read(values) == np.roll(np.arange(len(values)), -5)).all()
+    with pytest.raises(asyncrt.TrapError):
+        await device.queue.launch(rotate, values, 1, **shape)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])

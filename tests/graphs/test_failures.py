@@ -10,6 +10,7 @@ from asyncrt.testing import inject_fault
 from .kit import ONE, set_up, value
 
 
+@pytest.mark.both_paths
 async def test_an_assert_names_its_step_and_spoils_all_outputs(device):
     module, graph, x = await set_up(device, "checks")
     y, read = await device.zeros(1, "i4"), await device.zeros(1, "i4")

@@ -131,6 +131,7 @@ def assert_located(error, folder, name, kind, function):
     assert not hasattr(error, "__notes__")
 
 
+@pytest.mark.both_paths
 async def test_each_kind_of_fault_names_its_line(device, folder):
     module = await compile_faults(device, folder)
     for name, (kind, function) in CASES.items():
@@ -150,8 +151,9 @@ async def test_a_store_whose_warp_has_exited_names_its_line(device, folder):
 
 
 @pytest.mark.loops("trio")
+@pytest.mark.both_paths
 async def test_a_misaligned_access_names_its_line(open_device, target, folder):
-    async with open_device(checked=target == "cpu") as device:  # which otherwise allows it
+    async with open_device(checked=target.startswith("cpu")) as device:  # which otherwise allows it
         error = await provoke(device, await compile_faults(device, folder), "misaligned")
     assert_located(error, folder, "misaligned", asyncrt.MisalignedAddressError, "misaligned")
 
@@ -172,6 +174,7 @@ async def test_a_module_from_the_cache_does_too(device, tmp_path, monkeypatch):
 
 
 @pytest.mark.loops("trio")
+@pytest.mark.both_paths
 async def test_the_quoted_line_is_the_one_that_was_compiled(device, tmp_path):
     (tmp_path / "hélper.cuh").write_text(HEADER)
     (path := tmp_path / "edited.cu").write_text(SOURCE)

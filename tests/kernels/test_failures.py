@@ -79,6 +79,7 @@ def line_of(text):
     return next(n for n, line in enumerate(SOURCE.splitlines(), 1) if text in line)
 
 
+@pytest.mark.both_paths
 async def test_an_assert_in_a_called_function_names_its_place_and_thread(device):
     module = await device.compile(SOURCE, name="größe checks.cu")
     with pytest.raises(asyncrt.KernelAssertionError, match="value >= 0") as caught:
@@ -94,6 +95,7 @@ async def test_an_assert_in_a_called_function_names_its_place_and_thread(device)
     assert device.statistics().recoveries == 0
 
 
+@pytest.mark.both_paths
 async def test_raise_carries_its_code_message_and_thread(device):
     module = await device.compile(SOURCE)
     with pytest.raises(asyncrt.KernelRaisedError) as caught:
@@ -117,6 +119,7 @@ async def test_assert_is_an_expression_and_honours_ndebug(device):
 
 
 @pytest.mark.parametrize("shared_bytes", [1, 1000, 1024, 40000])
+@pytest.mark.both_paths
 async def test_dynamic_shared_memory_does_not_confuse_whose_failure_it_is(device, shared_bytes):
     check = (await device.compile(SOURCE))["check"]
     with pytest.raises(asyncrt.KernelAssertionError):
@@ -124,6 +127,7 @@ async def test_dynamic_shared_memory_does_not_confuse_whose_failure_it_is(device
     await device.queue.launch(check, 1, **ONE)
 
 
+@pytest.mark.both_paths
 async def test_threads_that_end_early_leave_the_others_to_finish(device):
     survivors = (await device.compile(SOURCE))["survivors"]
     expected = [0 if i % 4 == 1 else i ^ 32 for i in range(64)]
@@ -135,6 +139,7 @@ async def test_threads_that_end_early_leave_the_others_to_finish(device):
     assert (await device.queue.read(out)).tolist() == [expected, expected]
 
 
+@pytest.mark.both_paths
 async def test_the_same_kernel_on_eight_queues_fails_on_only_one(device):
     overlap = (await device.compile(SOURCE))["overlap"]
     running, seen = device.create_signal(), await device.zeros(8, "i4")
@@ -202,6 +207,7 @@ async def test_an_assert_outranks_a_raise_which_becomes_a_note(device):
     ("failing", "error"),
     [(False, asyncrt.OperationCancelledError), (True, asyncrt.KernelAssertionError)],
 )
+@pytest.mark.both_paths
 async def test_a_running_kernel_sees_cancel(device, failing, error):
     module = await device.compile(SOURCE)
     running, out = device.create_signal(), await device.zeros(1, "i4")

@@ -98,6 +98,7 @@ async def addresses_of(device, size, threads, queue=None):
 @pytest.mark.parametrize(
     ("size", "threads"), [(0, 4), (1, 65536), (17, 4096), (16384, 256), (16385, 256), (7 * MIB, 8)]
 )
+@pytest.mark.both_paths
 async def test_blocks_are_aligned_and_apart(device, size, threads):
     addresses = await addresses_of(device, size, threads)
     assert len(addresses) == threads
@@ -106,6 +107,7 @@ async def test_blocks_are_aligned_and_apart(device, size, threads):
 
 
 @pytest.mark.parametrize(("size", "threads"), [(1024, 1 << 18), (MIB, 1 << 16)])
+@pytest.mark.both_paths
 async def test_exhaustion_returns_null_and_ends_with_the_launch(device, size, threads):
     for _ in range(2):
         addresses = await addresses_of(device, size, threads)
@@ -127,6 +129,7 @@ async def test_10_000_leaking_launches_never_exhaust_the_heap(device):
     assert len(await addresses_of(device, 60 * MIB, 1)) == 1
 
 
+@pytest.mark.both_paths
 async def test_memory_comes_back_after_an_assert(device):
     leak = (await device.compile(SOURCE))["leak"]
     for _ in range(3):
@@ -173,11 +176,13 @@ async def test_free_gives_all_back_within_the_launch(device, size, limit):
     assert first == second >= min(limit, 45 * MIB // size)
 
 
+@pytest.mark.both_paths
 async def test_freeing_twice_fails_the_launch(device):
     with pytest.raises(asyncrt.KernelAssertionError, match="is still live"):
         await device.queue.launch((await device.compile(SOURCE))["free_twice"], **ONE)
 
 
+@pytest.mark.both_paths
 async def test_plain_malloc_outlives_its_launch(device):
     module = await device.compile(SOURCE)
     kept, out = await device.zeros(1, "u8"), await device.zeros(100, "i1")

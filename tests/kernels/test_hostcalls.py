@@ -50,6 +50,7 @@ class Held:
         return 5
 
 
+@pytest.mark.both_paths
 async def test_arguments_arrive_as_python_values(device):
     calls = []
     module = await module_with(device, lambda *arguments: calls.append(arguments))
@@ -57,6 +58,7 @@ async def test_arguments_arrive_as_python_values(device):
     assert repr(calls) == repr([(-1, 2**64 - 1, 0.5, 1e300, True, 65, 64, "größe", None, 0)])
 
 
+@pytest.mark.both_paths
 async def test_results_of_each_type(device):
     answers = [-128, 2**32 - 1, True, 0.25, 0.1, await device.array([42], "i4")]
     module = await module_with(device, answers.__getitem__)
@@ -75,6 +77,7 @@ async def async_square(i):
 
 
 @pytest.mark.parametrize("handler", [plain_square, async_square])
+@pytest.mark.both_paths
 async def test_more_threads_than_mailboxes_each_get_their_own_answer(device, handler):
     module = await module_with(device, handler)
     out = await device.zeros(5120, "i8")
@@ -82,6 +85,7 @@ async def test_more_threads_than_mailboxes_each_get_their_own_answer(device, han
     assert np.array_equal(await device.queue.read(out), np.arange(5120) ** 2)
 
 
+@pytest.mark.both_paths
 async def test_a_handler_that_raises_ends_its_thread_and_fails_the_launch(device):
     module = await module_with(device, lambda i: 100 // (i - 3))
     out = await device.zeros(8, "i8")

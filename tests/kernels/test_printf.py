@@ -86,6 +86,7 @@ def split_loss(output):
     return output[: notice.start()], int(notice[1])
 
 
+@pytest.mark.both_paths
 async def test_conversions_arrive_in_output_and_on_stdout(device, capsys):
     output = await output_of(device, "conversions")
     assert output.splitlines() == [
@@ -141,6 +142,7 @@ async def test_text_belongs_to_its_launch(device):
         assert launch.output == f"launch {i}\n" * 2
 
 
+@pytest.mark.both_paths
 async def test_text_before_an_assert_comes_with_the_error(device):
     with pytest.raises(asyncrt.KernelAssertionError) as caught:
         await output_of(device, "last_words", None, True)
@@ -148,6 +150,7 @@ async def test_text_before_an_assert_comes_with_the_error(device):
 
 
 @pytest.mark.isolated
+@pytest.mark.both_paths
 async def test_text_before_a_fault_comes_with_the_error(device):
     with pytest.raises(asyncrt.MemoryFaultError) as caught:
         await output_of(device, "last_words", None, False)
@@ -157,6 +160,7 @@ async def test_text_before_a_fault_comes_with_the_error(device):
 
 @quiet
 @pytest.mark.loops("trio", "blocking")
+@pytest.mark.both_paths
 async def test_ten_times_the_ring_arrives_whole_and_in_each_threads_order(device):
     # The ring has 32,768 slots of 128 bytes, and each of these 49,152 lines takes seven.
     text = "z" * 250

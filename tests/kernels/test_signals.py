@@ -41,6 +41,7 @@ __global__ void nap(unsigned long long ns, unsigned long long* spent) {
 ONE = {"grid": 1, "block": 1}
 
 
+@pytest.mark.both_paths
 async def test_many_threads_add_and_set_and_the_value_only_grows(device):
     module = await device.compile(SOURCE)
     total, top = device.create_signal(5), device.create_signal()
@@ -52,6 +53,7 @@ async def test_many_threads_add_and_set_and_the_value_only_grows(device):
     assert (total.value, top.value) == (5 + 3 * 1024, 1023)
 
 
+@pytest.mark.both_paths
 async def test_a_signal_carries_the_writes_before_it_in_both_directions(device):
     echo = (await device.compile(SOURCE))["echo"]
     asked, answered = device.create_signal(), device.create_signal()
@@ -73,6 +75,7 @@ async def start_waiting(device, module, gate):
     return launch, passed
 
 
+@pytest.mark.both_paths
 async def test_wait_honours_cancel(device):
     launch, passed = await start_waiting(
         device, await device.compile(SOURCE), device.create_signal()

@@ -185,7 +185,7 @@ async def test_an_urgent_launch_overtakes_the_waiting_blocks_of_a_full_gpu(devic
     assert 0 < await device.queue.read(slept) < blocks // 2
 
 
-@pytest.mark.devices("cuda")
+@pytest.mark.devices("cpu", "cuda")
 async def test_a_cooperative_launch_synchronizes_its_grid_or_is_refused_as_too_large(device):
     reverse, blocks = (await device.compile(COOPERATIVE))["reverse"], device.info.multiprocessors
     values, out = await device.zeros((2, blocks), "i4")
@@ -194,10 +194,3 @@ async def test_a_cooperative_launch_synchronizes_its_grid_or_is_refused_as_too_l
     with pytest.raises(asyncrt.LaunchConfigError, match="cooperative") as caught:
         device.queue.launch(reverse, values, out, grid=10**6, block=32, cooperative=True)
     assert blocks <= caught.value.limit < caught.value.value == 10**6
-
-
-@pytest.mark.devices("cpu")
-async def test_the_cpu_refuses_a_cooperative_launch_that_it_cannot_hold(device):
-    nothing = (await load_kit(device)).module["nothing"]
-    with pytest.raises(asyncrt.LaunchConfigError, match="cooperative"):
-        device.queue.launch(nothing, grid=10**6, block=32, cooperative=True)

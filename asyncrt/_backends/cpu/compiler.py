@@ -16,15 +16,11 @@ from ..._errors import CompileError, DeviceUnavailableError
 from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
 from . import direct, translated
-from .diagnostics import lacks_feature
+from .diagnostics import needs_ptx
 from .toolchain import Toolchain, find_toolchain
 
 _ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
 _PLAINEST_ARCHITECTURE = "sm_70"  # has every warp operation
-_NO_NVRTC = (
-    "note: with NVRTC, the CPU device also compiles CUB, libcu++, cuRAND, tensor cores and inline "
-    "PTX; install it with `pip install 'asyncrt[cuda]'`"
-)
 
 
 class Compiler:
@@ -51,10 +47,10 @@ class Compiler:
         try:
             described, ptx = self._ptx(request)
         except DeviceUnavailableError:
-            refusal = _with_note(refusal) if lacks_feature(refusal) else refusal
+            pass  # the refusal says what needs NVRTC
         except CompileError as error:
             # An ordinary mistake is best told by the compiler that has seen the CPU's own branches.
-            refusal = error if lacks_feature(refusal) else refusal
+            refusal = error if needs_ptx(refusal) else refusal
         else:
             try:
                 return translated.build(toolchain, request, ptx, described)
@@ -85,10 +81,6 @@ class Compiler:
         return _cache(toolchain).get(
             request, lambda _: translated.build(toolchain, request, request.text, described)
         )
-
-
-def _with_note(refusal: CompileError) -> CompileError:
-    return CompileError(f"{refusal}\n{_NO_NVRTC}", log=f"{refusal.log}\n{_NO_NVRTC}")
 
 
 def _as_for_an_older_gpu(toolchain: Toolchain, request: Request, refusal: CompileError) -> Image:

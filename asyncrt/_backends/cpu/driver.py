@@ -19,7 +19,8 @@ MAX_SHARED_BYTES = 227 << 10
 
 # Each block of a cooperative launch gets a thread. An H100 has so many multiprocessors, and
 # programs often give each one block, or two small ones.
-_OCCUPANCY = Occupancy(132, 32, bytes([2] * 8 + [1] * 24), 2 * MAX_SHARED_BYTES, 0, 1)
+_MULTIPROCESSORS = 132
+_BLOCKS_BY_WARPS = bytes([2] * 8 + [1] * 24)
 
 ADDRESS_PREFIX = "asyncrt_address_of_"  # of the exported pointer to each variable
 
@@ -129,9 +130,11 @@ class Driver:
         return CompileError(f"the CPU device cannot load this image: {log}", log=log)
 
     def _function(self, kernel: Any) -> Function:
+        room = max(_MULTIPROCESSORS, self.info.multiprocessors)
+        occupancy = Occupancy(room, 32, _BLOCKS_BY_WARPS, MAX_SHARED_BYTES, 0, 1)
         static = self._lib.asyncrt_cpu_static_shared_bytes(kernel)
         return Function(
-            self._address(kernel), MAX_THREADS, static, MAX_SHARED_BYTES - static, _OCCUPANCY
+            self._address(kernel), MAX_THREADS, static, MAX_SHARED_BYTES - static, occupancy
         )
 
     def _pointer(self, address: int) -> Any:

@@ -40,7 +40,8 @@ def read_variables(tokens: Tokens, scope: Scope, is_extern: bool = False) -> Non
                 if variable.space not in ("global", "const"):
                     raise PtxError(f"a .{variable.space} variable cannot have a value", tokens.line)
                 shape = [*extents, *[variable.lanes] * (variable.lanes > 1)]
-                variable.size = max(variable.size, _read_values(tokens, variable, shape, 0))
+                rows = _read_values(tokens, variable, shape)
+                variable.size = variable.size or kind.size * rows * math.prod(extents[1:])
             declare(scope, variable, variable.line)
         if not tokens.accept(","):
             return tokens.expect(";")
@@ -106,23 +107,21 @@ def _read_extents(tokens: Tokens, variable: Variable) -> list[int]:
     return extents
 
 
-def _read_values(tokens: Tokens, variable: Variable, shape: Sequence[int], start: int) -> int:
-    """Returns where they end."""
-    element = TYPE_BITS[variable.type] // 8
+def _read_values(tokens: Tokens, variable: Variable, shape: Sequence[int]) -> int:
+    """Returns how many there are along the first axis. As in ptxas, a short row is not padded."""
     if not shape:
-        variable.initial.append((start, _read_value(tokens)))
-        return start + element
+        variable.initial.append(_read_value(tokens))
+        return 1
     tokens.expect("{")
-    inner, count = shape[1:], 0
-    stride = element * math.prod(inner)
+    count = 0
     while not tokens.accept("}"):
         if count:
             tokens.expect(",")
-        if not stride or 0 < shape[0] <= count:
+        if 0 in shape[1:] or 0 < shape[0] <= count:
             raise PtxError(f"{quoted(variable.name)} has too many values", tokens.line)
-        _read_values(tokens, variable, inner, start + count * stride)
+        _read_values(tokens, variable, shape[1:])
         count += 1
-    return start + count * stride
+    return count
 
 
 def _read_value(tokens: Tokens) -> Number | Relocation:

@@ -13,6 +13,7 @@ from .pieces import PIECE_STATEMENTS, Statement, function_text
 from .statements import translate_instruction
 from .symbols import Symbols
 from .syntax import Function, Instruction, Label, PtxError, Scope, Variable, quoted
+from .unsupported import feature_of, refusal_of, unsupported
 from .values import MEMORY, Values
 
 _MAX_VECTORISED = 300  # instructions; a longer kernel is not worth compiling twice
@@ -40,7 +41,7 @@ class FunctionTranslation:
         self.headers: set[str] = set()
 
         if any(each in function.directives for each in _FOR_CLUSTERS):
-            raise PtxError("the CPU device does not support clusters of blocks", function.line)
+            raise PtxError(refusal_of("clusters of blocks"), function.line, _start(function))
         try:
             prologue, epilogue = self._parameters()
         except PtxError as error:
@@ -161,6 +162,8 @@ class FunctionTranslation:
             raise PtxError("a call should name a function, or a register")
         function = values.find(callee.name)
         if isinstance(function, Function) and not function.is_kernel:
+            if function.body is None and feature_of(function.name):
+                raise unsupported(quoted(function.name), function.name)
             wanted = len(function.results), len(function.parameters)
             if wanted != (len(results), len(given) - len(results)):
                 raise PtxError(f"these are not the arguments of {quoted(function.name)}")
@@ -197,6 +200,11 @@ class FunctionTranslation:
                 f"{_MAX_LOCAL_BYTES}",
                 self._function.line,
             )
+
+
+def _start(function: Function) -> int:
+    """The place of its first instruction."""
+    return next((x.place for x in function.body or () if isinstance(x, Instruction)), 0)
 
 
 def _take_group(operands: list[Operand]) -> Sequence[Operand]:

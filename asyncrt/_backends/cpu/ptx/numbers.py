@@ -73,7 +73,7 @@ def bits_as(type: str, number: Number) -> int:
     width = TYPE_BITS[type]
     if type == "pred":
         return bool(_value(number))
-    if isinstance(number, Float) and number.width == width:
+    if isinstance(number, Float) and number.width <= width < 128:  # ptxas widens no `0f` literal
         return number.bits
     if isinstance(number, int) and type not in ("f32", "f64"):
         return number % (1 << width)

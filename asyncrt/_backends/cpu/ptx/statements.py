@@ -11,6 +11,7 @@ from .instructions import TABLE
 from .operands import SINK, Address, Name, Operand, WithPredicate, read_operands
 from .syntax import Instruction, PtxError, quoted
 from .table import Entry, Role
+from .unsupported import unsupported
 from .values import Values
 
 _FIELD = re.compile(r"\$(\w+)")
@@ -29,9 +30,7 @@ def _candidates(mnemonic: str) -> Sequence[Candidate]:
 
 def translate_instruction(instruction: Instruction, values: Values) -> tuple[str, Entry]:
     if not (candidates := _candidates(instruction.mnemonic)):
-        raise PtxError(
-            f"the CPU device does not support the instruction {quoted(instruction.mnemonic)}"
-        )
+        raise unsupported(f"the instruction {quoted(instruction.mnemonic)}", instruction.mnemonic)
     operands = read_operands(instruction.operands)
     for entry, roles in candidates:
         if (pairs := _paired(roles, operands, values)) is not None:

@@ -60,7 +60,7 @@ class Variable:
     alignment: int = 1
     line: int = 0
     is_extern: bool = False
-    initial: list[tuple[int, Number | Relocation]] = field(default_factory=list)  # by offset
+    initial: list[Number | Relocation] = field(default_factory=list)  # zeros follow
 
 
 @dataclass(eq=False, slots=True)

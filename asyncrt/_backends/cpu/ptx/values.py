@@ -11,6 +11,7 @@ from .special_registers import SPECIAL_REGISTERS
 from .symbols import Symbols
 from .syntax import Float, Function, Label, PtxError, Scope, Symbol, Variable, quoted
 from .table import TYPE_BITS
+from .unsupported import unsupported
 
 MEMORY = -1  # in place of a lane, for the bytes of a variable
 
@@ -146,7 +147,7 @@ class Values:
         if isinstance(symbol, Variable) and symbol.space in ("local", "param"):
             return f"escaping({self.bytes_of(symbol)}) - u64(local)"
         if isinstance(symbol, Function) and symbol.is_kernel:
-            raise PtxError("the CPU device does not support launches from a kernel")
+            raise unsupported("launches from a kernel")
         return self._symbols.name(symbol, self._function)
 
 

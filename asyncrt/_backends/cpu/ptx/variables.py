@@ -30,18 +30,17 @@ class InitialValues:
 
     def add(self, variable: Variable) -> None:
         start, width = self._symbols.pointer(variable), TYPE_BITS[variable.type] // 8
-        runs: list[tuple[int, bytearray]] = []
-        for offset, value in variable.initial:
+        data = bytearray()
+        for value in variable.initial:
             if isinstance(value, Relocation):
                 target = f"{self._target(value, variable)}, {value.addend % 2**64}ull"
-                self._relocations.append(
-                    f"{{{start} + {offset}, {width}, {target}, {value.shift}}},\n"
-                )
-                continue
-            if not runs or runs[-1][0] + len(runs[-1][1]) != offset:
-                runs.append((offset, bytearray()))
-            runs[-1][1].extend(bits_as(variable.type, value).to_bytes(width, "little"))
-        self._runs += (f"{{{start} + {at}, {len(x)}, {string_literal(x)}}},\n" for at, x in runs)
+                entry = f"{start} + {len(data)}, {width}, {target}, {value.shift}"
+                self._relocations.append(f"{{{entry}}},\n")
+                data += bytes(width)
+            else:
+                data += bits_as(variable.type, value).to_bytes(width, "little")
+        if data:
+            self._runs.append(f"{{{start}, {len(data)}, {string_literal(data)}}},\n")
 
     def _target(self, relocation: Relocation, holder: Variable) -> str:
         symbol = self._scope.find(relocation.symbol)
