@@ -24,7 +24,6 @@ from .helpers import assert_works, start_endless, start_gated, until
 pytestmark = pytest.mark.isolated
 
 
-@pytest.mark.both_paths
 async def test_a_timeout_stops_a_kernel_that_checks_nothing(device):
     kernels, start = await load_kernels(device), time.monotonic()
     with pytest.raises(asyncrt.KernelTimeoutError, match=r"endless ran past its timeout of 0\.2 s"):

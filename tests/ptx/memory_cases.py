@@ -86,7 +86,7 @@ def accesses():
         for count in (1, 2, 4)[: 3 if size <= 32 else 2 if size == 64 else 1]:
             kind = f"{f'.v{count}' * (count > 1)}.{type}"
             text = f"ld.SPACE{kind} {vector(count)}, [%a + 16]; "
-                f"st.SPACE{kind} [%a], {vector(count, 4)}"
+            text += f"st.SPACE{kind} [%a], {vector(count, 4)}"
             # A register may be wider than what is loaded into it, or stored from it.
             for width in {max(size, 16), max(size, 64 if type[0] != "f" else 0)}:
                 yield Case(type, text.replace("SPACE", "global"), width=width)

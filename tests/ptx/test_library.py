@@ -38,6 +38,9 @@ extern "C" __global__ void leave(int* out) {
     __syncthreads();
     out[threadIdx.x] = 1;
 }
+extern "C" __global__ void spin(volatile int* gate) {
+    while (!*gate) {}
+}
 __device__ int total = 40;
 extern "C" __global__ void count(int by, int* scratch, int* profile) {
     if (!scratch && !profile) total += by;
@@ -99,6 +102,14 @@ async def test_a_fault_names_its_line(device, ptx, how, kind, line):
     assert caught.value.line == line
     assert caught.value.file.endswith("/naïve kernels.cu")
     assert SOURCE.split("\n")[line - 1].strip() in str(caught.value)
+
+
+@pytest.mark.devices("cpu")
+async def test_a_timeout_names_its_line(device, ptx):
+    spin, gate = (await device.load(ptx))["spin"], await device.zeros(1, "i4")
+    with pytest.raises(asyncrt.KernelTimeoutError) as caught:
+        await device.queue.launch(spin, gate, grid=1, block=2, timeout=0.3)
+    assert caught.value.line == 27
 
 
 @pytest.mark.devices("cpu")

@@ -36,7 +36,9 @@ _ONLY_THROUGH_PTX = {
         r"|(invalid|unrecognized) instruction mnemonic|: Error: (?!symbol)"
         r"|invalid register name|inline asm string"
     ),
-    "libcu++, CUB and Thrust": r"[ '](cuda|cub|thrust)/[\w/.]+(: No such file|' file not found)",
+    "libcu++, CUB and Thrust": (
+        r"[ '](cuda|cub|thrust)/[\w/.]+(: No such file|' file not found)|'(cuda|cub|thrust)'"
+    ),
     "cuRAND": r"\bcurand\w*\.h\b|'curand\w*'",
 }
 _NEEDS_NVRTC = "error: the CPU device needs NVRTC for"
