@@ -28,6 +28,8 @@ _CONDITIONALS = {"if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else",
 _REPORT = re.compile(
     r"^\S.*?:\d+: (?:.*asyncrt_(read|missing|enters|ends)_(\d+)|(?:\w+ )?error\b.*)", re.MULTILINE
 )
+# Host code asks which system it is for, and often has an `#error` for none. NVRTC names none.
+_SYSTEM = "".join(f"#ifndef {x}\n#define {x} 1\n#endif\n" for x in ("__linux__", "__unix__"))
 _SILENCING = re.compile(r"-w|--disable-warnings|-W.*|--?diag-.*")
 
 
@@ -76,7 +78,9 @@ class _Survey:
         self._copies: dict[str, Path] = {}
         self._unread: list[str] = []
         self._definitions: list[tuple[str, str]] = []  # of macros that may collide
-        self._outline = "".join(self._noted(*each) for each in given_macros(request).items())
+        self._outline = _SYSTEM + "".join(
+            self._noted(*each) for each in given_macros(request).items()
+        )
         self._outline += self._mark(request.name, request.text, None)
         while self._unread:
             path = self._unread.pop()
@@ -98,7 +102,7 @@ class _Survey:
                 break
         if trace is None:
             return None
-        texts, omissions, macros = [], [], given_macros(self._request)
+        texts, omissions, macros = [_SYSTEM], [], given_macros(self._request)
         for event, index in trace:
             part = self._parts[index]
             if isinstance(part, _Stretch):

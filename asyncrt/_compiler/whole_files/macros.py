@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .tokens import Directive, Token, words
 
-_MAX_TOKENS = 2_000_000  # a few macros can stand for billions
+_MAX_TOKENS = 1_000_000  # a few macros can stand for billions
 
 
 class TooLongError(Exception):
@@ -98,7 +98,7 @@ class _Expander:
                 continue
             hidden |= {name}
             body = self._substituted(macro, arguments)
-            stack += [(text, hidden | also) for text, also in reversed(body)]
+            stack += [(text, hidden | also if also else hidden) for text, also in reversed(body)]
             self._count += len(body)
             if self._count > _MAX_TOKENS:
                 raise TooLongError
