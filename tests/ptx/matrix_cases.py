@@ -83,8 +83,8 @@ def _cases_of(form, spelling, modifiers):
         def written(role):
             name = "d" if role.written else "c" if role.name == "r" else role.name
             wide = "w" * (role.type == "f64")
-            if role.count:
-                return "{" + ", ".join(f"%{wide}{name}{i}" for i in range(role.count)) + "}"
+            if role.length:
+                return "{" + ", ".join(f"%{wide}{name}{i}" for i in range(role.length)) + "}"
             return given.get(name, f"%{name}0")
 
         return ", ".join(filter(None, map(written, roles)))
@@ -95,7 +95,7 @@ def _cases_of(form, spelling, modifiers):
         # One, two or four of a group's four lanes hold the metadata, as A's size requires.
         selectors = 1
         if "sparse" in modifiers:
-            selectors = 8 // roles[1].count // (1 if mma.ELEMENT_BITS[elements[0]] > 8 else 2)
+            selectors = 8 // roles[1].length // (1 if mma.ELEMENT_BITS[elements[0]] > 8 else 2)
         for selector in range(selectors):
             yield Case(spelling, str(selector), operands(f=str(selector)), elements)
     elif form.opcode == "wmma":

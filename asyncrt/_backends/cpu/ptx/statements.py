@@ -60,7 +60,7 @@ def _fits(role: Role, operand: Operand, values: Values) -> bool:
     if role.is_address or isinstance(operand, Address):
         return role.is_address and isinstance(operand, Address)
     members = values.members(operand)
-    return len(members) == (role.count or 1) and all(values.suits(x, role.type) for x in members)
+    return len(members) == (role.length or 1) and all(values.suits(x, role.type) for x in members)
 
 
 def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], values: Values) -> str:
@@ -80,7 +80,7 @@ def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], value
             if role.predicate:
                 fields[f"has_{role.predicate}"] = str(predicate != SINK).lower()
                 results.append(
-                    (role._replace(name=role.predicate, type="pred", count=None), predicate)
+                    (role._replace(name=role.predicate, type="pred", length=None), predicate)
                 )
         else:
             fields[role.name] = _argument(role, operand, values)
@@ -91,7 +91,7 @@ def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], value
         fields[role.name] = name = f"out_{role.name}"
         before += f"{_type_of(role)} {name}{{}}; "
         for at, member in enumerate(values.members(operand)):
-            after += values.write(member, role.type, f"{name}.at[{at}]" if role.count else name)
+            after += values.write(member, role.type, f"{name}.at[{at}]" if role.length else name)
 
     code, words = entry.form.code_for({**entry.modifiers, **parts})
     fields = {**words, **parts, **fields}
@@ -113,8 +113,8 @@ def _argument(role: Role, operand: Operand | None, values: Values) -> str:
     if isinstance(operand, Address):
         return values.pointer(operand, role.type)
     members = [values.read(each, role.type) for each in values.members(operand)]
-    return f"({_type_of(role)}{{{', '.join(members)}}})" if role.count else members[0]
+    return f"({_type_of(role)}{{{', '.join(members)}}})" if role.length else members[0]
 
 
 def _type_of(role: Role) -> str:
-    return f"vec<{role.type}, {role.count}>" if role.count else role.type
+    return f"vec<{role.type}, {role.length}>" if role.length else role.type

@@ -117,7 +117,7 @@ class Role(NamedTuple):
     name: str
     type: str  # for an address, its state space, or "" if it is generic
     written: bool
-    count: int | None  # of a vector's elements
+    length: int | None  # of a vector
     is_address: bool
     optional: bool
     predicate: str  # the name of what may follow a bar
