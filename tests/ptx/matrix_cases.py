@@ -188,7 +188,9 @@ PER_KERNEL = 64  # the time to compile a function grows faster than its length
 
 
 def _kernel(number, chosen):
-    slots = [dict(i=i, offset=8 * i, copy=2048 + 8 * i, memory=8192 + 8 * i) for i in range(8)]
+    slots = [
+        {"i": i, "offset": 8 * i, "copy": 2048 + 8 * i, "memory": 8192 + 8 * i} for i in range(8)
+    ]
     loads = [
         f"\n    ld.global.u64 %w{name}{i}, [%in+{2048 * at + 8 * i}];"
         f" cvt.u32.u64 %{name}{i}, %w{name}{i};"

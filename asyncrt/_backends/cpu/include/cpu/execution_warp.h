@@ -34,16 +34,25 @@ struct exchanged {
     }
 };
 
+// What an exchange does before it gives way, and after.
+ASYNCRT_CPU_INLINE void offer(unsigned mask, unsigned long long bits) {
+    running_fiber->mask = mask;
+    running_fiber->value = bits;
+    running_fiber->state = ASYNCRT_CPU_AT_EXCHANGE;
+    running_block->irregular = 1;
+}
+ASYNCRT_CPU_INLINE exchanged offered_to(const asyncrt_cpu_fiber* fiber) {
+    unsigned lane = fiber->rank % warpSize;
+    return {fiber->mask, lane, running_block->offers + (fiber->rank - lane)};
+}
+
 // Waits for the lanes in `mask`. Every warp operation is made of this.
 template <class T> ASYNCRT_CPU_INLINE exchanged exchange(unsigned mask, T value) {
     static_assert(sizeof(T) <= 8, "a warp operation takes a value of at most 8 bytes");
     unsigned long long bits = 0;
     __builtin_memcpy(&bits, (const void*)&value, sizeof value);
-    running_fiber->mask = mask;
-    running_fiber->value = bits;
-    const asyncrt_cpu_fiber* fiber = give_way(ASYNCRT_CPU_AT_EXCHANGE);
-    unsigned lane = fiber->rank % warpSize;
-    return {fiber->mask, lane, running_block->offers + (fiber->rank - lane)};
+    offer(mask, bits);
+    return offered_to(give_way());
 }
 
 }  // namespace asyncrt::cpu

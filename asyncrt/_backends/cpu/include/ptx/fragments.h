@@ -85,8 +85,9 @@ template <int RunBytes, int Rows, int Runs, int Stack> struct tiling {
     }
 
     static ASYNCRT_PTX_FOR_WARP void scatter(lanes to, const void* matrix) {
+        auto* from = static_cast<const unaligned<run>*>(matrix);
         each([&](int lane, int tile, int row, int column) {
-            to.set(lane, tile, static_cast<const unaligned<run>*>(matrix)[row * Runs + column].value);
+            to.set(lane, tile, from[row * Runs + column].value);
         });
     }
 };

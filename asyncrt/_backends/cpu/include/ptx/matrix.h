@@ -39,13 +39,29 @@ ASYNCRT_PTX_FOR_WARP void run_for_warp(void (*work)(lanes), const u64* offers, u
     work({records, 0});
 }
 
+static __attribute__((noinline)) asyncrt_cpu_fiber* offer_record(void* record) {
+    cpu::offer(~0u, u64(record));
+    __builtin_prefetch(cpu::running_fiber[ASYNCRT_CPU_LOOKAHEAD].stack);
+    return cpu::running_fiber;
+}
+
+static __attribute__((noinline)) void resume_with_records(asyncrt_cpu_fiber* fiber,
+                                                          void (*work)(lanes), u64 bytes) {
+    cpu::become(fiber);
+    cpu::exchanged warp = cpu::offered_to(fiber);
+    if (warp.lane == u32(__builtin_ctz(warp.members)))
+        run_for_warp(work, warp.offers, warp.members, bytes);
+}
+
 // One exchange for an instruction: each lane offers the address of its record. The lanes resume in
 // order, so the first can read every record and write every result while the others still wait.
 // No lane's later store can come before another's load, either.
+//
+// Only the switch is inlined, since a return across it would be mispredicted. With all of
+// cpu::exchange inlined, Triton's products took GCC nearly twice as long, and ran no faster.
 template <class Record> ASYNCRT_PTX_INLINE void collectively(void (*work)(lanes), Record& record) {
-    auto warp = cpu::exchange(~0u, &record);
-    if (__builtin_expect(warp.lane == u32(__builtin_ctz(warp.members)), 0))
-        run_for_warp(work, warp.offers, warp.members, sizeof record);
+    asyncrt_cpu_fiber* fiber = offer_record(&record);
+    resume_with_records(asyncrt_cpu_switch(fiber, fiber->next), work, sizeof record);
 }
 
 // Lane 8 * t + r has the address of row r of tile t. Lane l holds word l of each tile.

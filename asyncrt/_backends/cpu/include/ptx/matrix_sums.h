@@ -100,7 +100,8 @@ template <class Accumulator, class T> ASYNCRT_PTX_FOR_WARP void read_sums(lanes 
     }
 }
 
-template <class Accumulator, class T> ASYNCRT_PTX_FOR_WARP void write_sums(lanes to, const T* sums) {
+template <class Accumulator, class T>
+ASYNCRT_PTX_FOR_WARP void write_sums(lanes to, const T* sums) {
     if constexpr (Accumulator::element::bits == 16) {
         f16 halves[Accumulator::rows * Accumulator::columns];
         for (f16& each : halves) each = f16_format::nearest(*sums++);

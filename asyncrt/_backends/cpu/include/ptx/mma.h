@@ -66,8 +66,8 @@ ASYNCRT_PTX_FOR_WARP void multiply_fragments(lanes all) {
 }
 
 // `Result` is the registers of D, which is the first of the fragments D, A, B and C.
-template <class Result, class Sums, class... Fragments, class A, class B, class C, class... Sparsity>
-ASYNCRT_PTX_INLINE Result mma(A a, B b, C c, Sparsity... sparse) {
+template <class Result, class Sums, class... Fragments, class A, class B, class C, class... More>
+ASYNCRT_PTX_INLINE Result mma(A a, B b, C c, More... sparse) {
     product_operands<Result, A, B, C> operands;
     operands.a = a, operands.b = b, operands.c = c;
     if constexpr (sizeof...(sparse) != 0) operands.sparse = {sparse...};
@@ -116,7 +116,8 @@ ASYNCRT_PTX_INLINE Result mma_in_quarters(A a, B b, C c) {
     using Operands = product_operands<Result, A, B, C>;
     Operands operands;
     operands.a = a, operands.b = b, operands.c = c;
-    collectively([](lanes all) { multiply_quarters<Operands>(all, AByColumns, BByRows); }, operands);
+    auto work = [](lanes all) { multiply_quarters<Operands>(all, AByColumns, BByRows); };
+    collectively(work, operands);
     return operands.d;
 }
 
