@@ -171,9 +171,11 @@ class BaseDevice(Generic[_Queue]):
             if signatures is not None:
                 message = "load() takes no signatures= with a kernel of Triton's, which has its own"
                 raise ArgumentError(message, parameter="signatures")
-            binary = triton_images.binary_of(image, as_ptx=self._runtime.capabilities.is_host)
-            inspected = compiler.inspect(binary, {}, checked)
-            return triton_images.with_signature(image, inspected), Sources()
+            return triton_images.image_of(
+                image,
+                lambda binary: compiler.inspect(binary, {}, checked),
+                as_ptx=self._runtime.capabilities.is_host,
+            ), Sources()
 
         return await self._install(inspect, {})
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .._errors import CompileError
@@ -35,13 +36,22 @@ def _refusal(compiled: Any, problem: str) -> CompileError:
     return CompileError(message, log=message)
 
 
-def binary_of(compiled: Any, *, as_ptx: bool) -> bytes:
+def image_of(compiled: Any, inspect: Callable[[bytes], Image], *, as_ptx: bool) -> Image:
     if "cubin" not in compiled.asm:
         raise _refusal(compiled, f"it is for {compiled.metadata.target.backend}, and not for CUDA")
-    return bytes(compiled.asm["ptx"].encode() if as_ptx else compiled.asm["cubin"])
+    if not as_ptx:
+        return _with_signature(compiled, inspect(bytes(compiled.asm["cubin"])))
+    try:
+        image = inspect(compiled.asm["ptx"].encode())
+    except CompileError as error:
+        if compiled.metadata.target.arch < 90:
+            raise
+        remedy = 'for the CPU device, compile it with target=GPUTarget("cuda", 80, 32)'
+        raise _refusal(compiled, f"{error}\n{remedy}") from None
+    return _with_signature(compiled, image)
 
 
-def with_signature(compiled: Any, image: Image) -> Image:
+def _with_signature(compiled: Any, image: Image) -> Image:
     """`image` is that of its binary, so it has the offset and size of each parameter."""
     try:
         (raw,) = image.kernels
