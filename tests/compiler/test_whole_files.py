@@ -91,7 +91,14 @@ namespace ops {
 ELEMENTWISE(negate, half, -*x)
 ELEMENTWISE(lowest, float, std::numeric_limits<float>::lowest())
 
-template <class scalar_t> __global__ void zero(scalar_t* x) { *x = 0; }
+const float LOW = 0.5f;
+const float ZERO = 2 * LOW - 1;
+template <class T> struct Native { using type = T; };
+template <> struct Native<at::Half> { using type = half; };
+
+template <class scalar_t> __global__ void zero(scalar_t* x) {
+    *x = typename Native<scalar_t>::type(ZERO);
+}
 
 torch::Tensor zeros(torch::Tensor x) {
     AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "zeros", [&] {
@@ -208,7 +215,11 @@ def test_a_class_keeps_its_layout_without_its_host_functions(compile_alone):
         #include <string>
         struct Matrix {
             Matrix() = default;
-            explicit Matrix(std::string path) : rows(count(path)) { cudaMalloc(&data, rows); }
+            explicit Matrix(std::string path) : rows(path.size()) { cudaMalloc(&data, rows); }
+            ~Matrix() { cudaFree(data); }
+            using Rows = std::vector<float>;
+            static std::vector<Matrix*> all;
+            static int count;
             void print() const;
             friend std::ostream& operator<<(std::ostream& out, Matrix m) { return out << m.rows; }
             __device__ float& at(int row) { return data[row]; }
@@ -216,12 +227,14 @@ def test_a_class_keeps_its_layout_without_its_host_functions(compile_alone):
             char rows;
             float* data;
         };
+        int Matrix::count = 0;
         void Matrix::print() const { puts("matrix"); }
         __global__ void k(Matrix m) { m.at(0) = 1; }
         int main() { k<<<1, 1>>>(Matrix("a")); }
     """
-    [[matrix]] = [kernel.parameters for kernel in compile_alone(source).kernels]
-    assert (matrix.name, matrix.size) == ("m", 16)
+    image = compile_alone(source)
+    [[matrix]] = [kernel.parameters for kernel in image.kernels]
+    assert (matrix.name, matrix.size, image.variables) == ("m", 16, ())
 
 
 def test_a_header_may_be_included_twice_and_inside_a_declaration(compile_cuda, tmp_path):
@@ -294,7 +307,7 @@ async def test_the_users_own_names_win(device):
 
 def test_the_users_own_redefinition_is_still_an_error(compile_cuda):
     message = refusal(
-        compile_cuda, f"typedef int uint;\ntypedef char uint;\n__global__ void k(uint) {{}}"
+        compile_cuda, "typedef int uint;\ntypedef char uint;\n__global__ void k(uint) {}"
     )
     assert '"uint"' in message and "asyncrt_own" not in message
 
@@ -305,7 +318,7 @@ def test_version_macros_choose_the_same_branch(compile_alone, options, architect
     source = f"""
         #include <cuda.h>
         #if defined(__CUDACC__) && __CUDA_ARCH__ == {architecture} && __CUDACC_VER_MAJOR__ == 13
-        #if CUDART_VERSION / 1000 == 13 && CUDA_VERSION / 1000 == 13 && defined(__CUDACC_VER_MINOR__)
+        #if CUDART_VERSION >= 13000 && CUDA_VERSION >= 13000 && defined(__CUDACC_VER_MINOR__)
         {KERNEL}
         #endif
         #endif
@@ -340,18 +353,20 @@ def test_nvidias_libraries_compile_for_cuda(compile_cuda):
     assert image.log == ""
 
 
-async def test_std_array(device):
+async def test_arrays_and_index_sequences(device):
     module = await device.compile("""
         #include <array>
+        #include <utility>
+        template <size_t... I> __device__ int sum(std::index_sequence<I...>) { return (I + ...); }
         __global__ void k(int* out) {
             std::array first{1, 2, 3};
             std::array<int, 3> second;
             second.fill(5);
             first.swap(second);
             for (int each : second) *out++ = each * first.back() + std::get<0>(second);
-            *out = first.size() + (first == second);
+            *out = first.size() + (first == second) + sum(std::make_index_sequence<4>());
         }
     """)
     out = await device.zeros(4, "i4")
     device.queue.launch(module["k"], out, grid=1, block=1)
-    assert (await device.queue.read(out)).tolist() == [6, 11, 16, 3]
+    assert (await device.queue.read(out)).tolist() == [6, 11, 16, 9]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable
 
@@ -15,13 +16,14 @@ from . import collisions, launches, libraries
 from .flattening import Flat, Omission, flatten, given_macros
 from .macros import TooLongError
 from .outline import Declaration
-from .pruning import Pruner, is_virtual
+from .pruning import Pruner
 from .tokens import words
 
 _MAX_SHOWN = 4000
 _ERROR = re.compile(r"^(\S.*?):(\d+)(?::\d+)?: (?:\w+ )?error\b(.*)", re.MULTILINE)
 _QUOTED = re.compile(r"""["'](?:\w*::)*(\w+)["']""")
 _FAILED_ASSERTION = re.compile(r"static.assert(ion)? failed")
+_RUNTIME_CALL = re.compile(r"""["']cuda[A-Z]""")
 _HOST_MACROS = re.compile(r"(PYBIND11|TORCH|NB|C10|TEST|TYPED_TEST|BENCHMARK|REGISTER)(_\w+)?")
 
 
@@ -47,7 +49,9 @@ class _Attempts:
         self._unknown = [x for x in flat.omissions if _is_odd(x) and not x.error]
         self._reasons: dict[Declaration, str] = {}  # why each was given up
         self._has_host_code = any(
-            (pruner.is_host_function(each) and each not in pruner.reached) or each.kind == "macro"
+            each.kind == "macro"
+            or (pruner.is_host_function(each) and each not in pruner.reached)
+            or (pruner.is_host_function(each) and any(launches.find(pruner, each)))
             for each in pruner.declarations
         )
         self._warnings = [_note(each, "warning") for each in flat.omissions if _is_odd(each)]
@@ -102,19 +106,21 @@ class _Attempts:
         """Whether the errors show anything to change."""
         pruner = self._pruner
         errors = list(find_all(_ERROR, log))
-        unused = (x for x in pruner.declarations if x not in pruner.kept | pruner.dropped)
+        unused = set(pruner.declarations) - pruner.kept - pruner.dropped
         absent = {name for each in unused for name in each.names} - pruner.wanted
         culprits = pruner.at({(each[1], int(each[2])) for each in errors})
         blamed: dict[Declaration, str] = {}
         clashes: dict[str, Declaration] = {}
         wanted = set()
         for error in errors:
-            for each in culprits[error[1], int(error[2])]:
+            quoted, here = set(_QUOTED.findall(error[3])), culprits[error[1], int(error[2])]
+            for each in here:
                 for name in collisions.clashing_names(each, error[3]) - pruner.renamed.keys():
                     clashes.setdefault(name, each)
-                named = absent.intersection(_QUOTED.findall(error[3]))
-                if named and not pruner.is_host_function(each):
-                    wanted |= named
+            for each in pruner.mentioning(quoted - {"std"}, here) or here:
+                is_spare = self._has_host_code and each not in pruner.reached
+                if quoted & absent and not (is_spare or pruner.is_host_function(each)):
+                    wanted |= quoted & absent
                 elif not _FAILED_ASSERTION.search(error[3]):
                     blamed.setdefault(each, error[0])
         if wanted or clashes:
@@ -135,17 +141,22 @@ class _Attempts:
 
     def _give_up(self, each: Declaration, reason: str) -> bool:
         pruner = self._pruner
-        if each in pruner.roots or not self._has_host_code:
+        if each in pruner.reached and pruner.promote(each):
+            self._reasons.setdefault(each, reason)
+            return True
+        if each in pruner.roots or not (self._has_host_code or each.head[0] == "using"):
             return False
         if pruner.is_host_function(each):
-            has_body = each.body and each not in pruner.stubbed and not each.is_qualified
-            if has_body and (each in pruner.reached or each.parent):
+            has_body = each.body and each not in pruner.stubbed and not each.scope
+            # No device runs the destructor of a kernel's parameter, which often calls cudaFree.
+            frees = "~" in each.head and not each.is_in_layout and _RUNTIME_CALL.search(reason)
+            if has_body and not frees and (each in pruner.reached or each.parent):
                 self._reasons.setdefault(each, reason)
                 pruner.stubbed.add(each)
                 return True
         elif each in pruner.reached and self._would_go_unnoticed(each):
             return False
-        if each.parent and (is_virtual(each) or each.kind != "function"):  # part of its layout
+        if each.parent and each.is_in_layout:
             return self._give_up(each.parent, reason)
         self._reasons.setdefault(each, reason)
         pruner.dropped.add(each)
@@ -153,12 +164,15 @@ class _Attempts:
 
     def _would_go_unnoticed(self, each: Declaration) -> bool:
         """Whether a kernel that needs this might still compile without it, but differently."""
+        scopes = {name for name, after in itertools.pairwise(each.head) if after == "::"}
+        if not scopes.isdisjoint(libraries.FRAMEWORK_NAMESPACES - self._pruner.namespaces):
+            return False  # it is for a type that no kernel here can have, such as at::Half
         if each.is_implicit:
             return True
         if each.kind == "function":
             return not each.parent or not each.names.isdisjoint(self._pruner.names)
         if each.kind == "other":
-            return each.head[0] not in ("using", "static_assert")
+            return each.head[0] not in ("using", "static_assert", "friend")
         others = (x for x in self._pruner.kept if x is not each and x.kind == each.kind)
         namesakes = (x for x in others if x.names & each.names)
         is_forward = {"struct", "class", "union"}.intersection(each.head)

@@ -66,7 +66,7 @@ def clashing_names(declaration: Declaration, error: str) -> set[str]:
     is_function = declaration.kind == "function"
     if declaration.parent or declaration.is_kernel or (declaration.is_marked and not is_function):
         return set()
-    if declaration.is_qualified or declaration.is_implicit:
+    if declaration.scope or declaration.is_implicit:
         return set()
     names = set() if is_function else declaration.names & _prelude_names()
     if _REDECLARED.search(error):

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from .outline import Declaration
 from .pruning import Pruner
 
-_AFTER_A_NAME = {"=", ",", ";", ")", "(", "{", "[", ">", ":"}
 _KEYWORDS = {
     *("bool", "char", "short", "int", "long", "signed", "unsigned", "float", "double"),
     *("const", "volatile", "true", "false", "sizeof"),
@@ -19,7 +18,7 @@ def from_a_kernel(pruner: Pruner) -> str | None:
     """An error, if device code launches a kernel."""
     for each in pruner.declarations:
         if each.is_marked and each in pruner.reached:
-            for _, at in _launches(pruner, each):
+            for _, at in find(pruner, each):
                 file, line = pruner.place(at)
                 return (
                     f"{file}:{line}: error: asyncrt does not support launches from a kernel "
@@ -32,10 +31,10 @@ def missing_kernel(pruner: Pruner) -> str | None:
     """An error, if the source has no kernel, or launches one that it does not declare."""
     words = pruner.outline.words
     for each in pruner.declarations:
-        for start, at in _launches(pruner, each):
+        for start, at in find(pruner, each):
             name = words[start]
             uses = (x for x in range(each.span.start + 1, start) if words[x] == name)
-            is_local = any(_is_declared(words, use) for use in uses)
+            is_local = any(pruner.outline.is_declared(use) for use in uses)
             is_local |= words[start - 1] in (".", "->")
             if name.isidentifier() and not is_local and not pruner.declares(name):
                 file, line = pruner.place(at)
@@ -51,12 +50,12 @@ def instances(pruner: Pruner) -> list[str]:
     kernels = {name: x for x in pruner.declarations if x.is_kernel and x.body for name in x.names}
     found = []
     for each in pruner.declarations:
-        for start, at in _launches(pruner, each):
+        for start, at in find(pruner, each):
             if start + 1 == at or words[start] not in kernels:
                 continue
             owner = each.parent or each
             used = {x for x in words[start + 1 : at] if x.isidentifier()} - _KEYWORDS
-            if not any(words[x] in used and _is_declared(words, x) for x in owner.span):
+            if not any(words[x] in used and pruner.outline.is_declared(x) for x in owner.span):
                 scope = "".join(f"{name}::" for name in kernels[words[start]].namespaces)
                 found.append(scope + _spelled(words[start:at]))
     return list(dict.fromkeys(found))
@@ -70,7 +69,7 @@ def _spelled(words: Sequence[str]) -> str:
     return text
 
 
-def _launches(pruner: Pruner, declaration: Declaration) -> Iterator[tuple[int, int]]:
+def find(pruner: Pruner, declaration: Declaration) -> Iterator[tuple[int, int]]:
     """Where each kernel's name is, and its `<<<`."""
     words = pruner.outline.words
     for at in pruner.own_words(declaration):
@@ -82,13 +81,3 @@ def _launches(pruner: Pruner, declaration: Declaration) -> Iterator[tuple[int, i
                     break
                 start -= 1
             yield start, at
-
-
-def _is_declared(words: Sequence[str], at: int) -> bool:
-    """As in `auto kernel =`, `Kernel kernel,` and `void (*kernel)(int)`."""
-    before = words[at - 1]
-    is_after_a_type = before.isidentifier() and before not in ("else", "return", "case", "const")
-    # Unlike a product, `* name` then starts with a bracket or is given a value.
-    is_pointer = before in ("*", "&", "&&", ">") and (words[at - 2] == "(" or words[at + 1] == "=")
-    is_enumerator = before in ("{", ",") and words[at + 1] == "="
-    return (is_after_a_type and words[at + 1] in _AFTER_A_NAME) or is_pointer or is_enumerator

@@ -13,7 +13,7 @@ _FOR_THE_HOST = re.compile(
     r"|chrono|random|thread|mutex|condition_variable|future|filesystem|regex|memory|stdexcept"
     r"|exception|(unistd|pthread|omp|mpi|nccl|nvml|nvrtc|nvToolsExt\w*|cuda_profiler_api)\.h"
     r"|(cublas|cudnn|cusparse|cusolver|npp|nvjpeg)\w*\.h|cufft(Xt|w)?\.h|curand\.h"
-    r"|(sys|c10|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
+    r"|(sys|bits|c10|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
     r"|thrust/((host|device|universal)_vector|device_(malloc|free|new|delete)\w*)\.h"
 )
 _OF_THE_SYSTEM = re.compile(
@@ -25,9 +25,12 @@ _IMPLIED = {
     "cuda_fp16.h": "half half2 __half __half2 __float2half __half2float",
     "cuda_bf16.h": "nv_bfloat16 nv_bfloat162 __nv_bfloat16 __nv_bfloat162 __float2bfloat16",
     "cuComplex.h": "cuComplex cuFloatComplex cuDoubleComplex",
+    "cstdlib": "RAND_MAX",
+    "sys/types.h": "ssize_t u_char u_short u_int u_long u_int8_t u_int16_t u_int32_t u_int64_t",
     "cufft.h": "cufftReal cufftDoubleReal cufftComplex cufftDoubleComplex",
     **dict.fromkeys(["algorithm", "cmath", "cstdint", "limits", "type_traits", "utility"], "std"),
 }
+FRAMEWORK_NAMESPACES = frozenset({"at", "c10", "torch", "py", "pybind11"})
 
 
 def is_toolkit(folder: str) -> bool:

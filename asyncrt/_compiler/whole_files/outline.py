@@ -22,6 +22,8 @@ _ATTRIBUTES = {
     *("__attribute__", "__declspec", "alignas", "__align__", "__builtin_align__", "_Pragma"),
     *("__launch_bounds__", "__maxnreg__", "__cluster_dims__", "__block_size__"),
 }
+_AFTER_A_NAME = {"=", ",", ";", ")", "(", "{", "[", ">", ":"}
+_BEFORE_A_VALUE = {"else", "return", "case", "const", "sizeof", "do", "and", "or", "not"}
 _OPENERS = {"namespace", "inline", "extern"}
 _CLASSES = {"struct_specifier", "class_specifier", "union_specifier"}
 _NAMES = {"identifier", "field_identifier", "type_identifier", "namespace_identifier"}
@@ -40,9 +42,9 @@ class Declaration:
     names: set[str] = dataclasses.field(default_factory=set)
     head: list[str] = dataclasses.field(default_factory=list)  # its words, without what braces hold
     body: int | None = None  # where a function's initialisers or braces start
-    members: list[Declaration] = dataclasses.field(default_factory=list)  # functions and classes
+    members: list[Declaration] = dataclasses.field(default_factory=list)  # but not plain fields
     is_implicit: bool = False  # used without being named, as operators and specialisations are
-    is_qualified: bool = False  # `void A::f() {}`
+    scope: str | None = None  # the `A` of `void A::f() {}`
 
     @functools.cached_property
     def is_kernel(self) -> bool:
@@ -51,6 +53,14 @@ class Declaration:
     @functools.cached_property
     def is_marked(self) -> bool:
         return not _MARKS.isdisjoint(self.head)
+
+    @property
+    def is_in_layout(self) -> bool:
+        """Whether its class would be laid out differently without it."""
+        if self.kind == "function":
+            return not {"virtual", "override", "final"}.isdisjoint(self.head)
+        is_a_type = bool(self.names) and self.kind == "type" and self.head[-2:] == ["{", ";"]
+        return not is_a_type and {"static", "typedef", "using", "friend"}.isdisjoint(self.head)
 
 
 class Outline:
@@ -74,6 +84,17 @@ class Outline:
     def after(self, at: int) -> int:
         """The next word, past any brackets that open here."""
         return self._closers.get(at, at) + 1
+
+    def is_declared(self, at: int) -> bool:
+        """Whether this word looks like a new local name, as in `int n,` and `void (*f)(int)`."""
+        earlier, before, _, following = (*self.words[max(at - 2, 0) : at + 2], "", "", "")[:4]
+        if before in ("*", "&", "&&", ">"):  # and not a product or a comparison
+            return following == "=" or (earlier, following) == ("(", ")")
+        if before in ("{", ","):
+            return following == "="
+        return (
+            before.isidentifier() and before not in _BEFORE_A_VALUE and following in _AFTER_A_NAME
+        )
 
     def _scope(
         self, at: int, end: int, parent: Declaration | None, namespaces: tuple[str, ...] = ()
@@ -115,7 +136,8 @@ class Outline:
                 continue
             if word not in _NOISE:
                 places[len(text)] = at
-                text += b"{ } " if word == "{" else word.encode() + b" "
+                is_joined = word in ("(", "[")  # the parser takes `operator()` only as one word
+                text += b"{ } " if word == "{" else word.encode() + b" " * (not is_joined)
             at = self.after(at) if word == "{" else at + 1
         root = self._parser.parse(
             bytes(b"struct _ { " + text + b"};" if parent else text)
@@ -129,6 +151,8 @@ class Outline:
         head = result.head
         if not parent and head[1:2] == ["("] and head[0].isupper():
             result.kind, result.names = "macro", set()
+        elif root.has_error and "operator" in head:
+            result.kind, result.is_implicit = "function", True
         elif root.has_error and not result.names and "(" in head[1:]:
             result.kind, result.names = "function", {head[head.index("(", 1) - 1]}
         return result
@@ -163,7 +187,11 @@ class Outline:
     def _read_braces(self, start: int, is_class: bool, result: Declaration) -> None:
         if is_class:
             members = self._scope(start + 1, self._closers[start], result)
-            result.members = [each for each in members if each.kind == "function" or each.members]
+            result.members = [
+                each
+                for each in members
+                if each.kind == "function" or each.members or not each.is_in_layout
+            ]
         elif not {"class", "struct"}.intersection(result.head):
             at = start
             while at < self._closers[start]:
@@ -189,7 +217,8 @@ def _read_declarator(node: Node, result: Declaration, is_const: bool) -> Kind:
 
 def _add_name(node: Node | None, result: Declaration) -> None:
     while node and node.type not in _NAMES and node.type != "primitive_type":
-        result.is_qualified |= node.type == "qualified_identifier"
+        if scope := node.child_by_field_name("scope"):
+            result.scope = _text(scope.child_by_field_name("name") or scope)
         result.is_implicit |= node.type in ("operator_name", "operator_cast", "template_type")
         inner = node.named_children[-1] if node.type == "destructor_name" else None
         node = inner or node.child_by_field_name("name")

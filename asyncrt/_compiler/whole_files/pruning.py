@@ -11,6 +11,7 @@ import bisect
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ..image import Request
 from .collisions import PREFIX, other_overloads
@@ -19,6 +20,13 @@ from .outline import Declaration, Outline
 from .tokens import Directive, Token, blanked, scan, words
 
 _LOOP_PRAGMAS = {"unroll", "nounroll", "omp", "GCC", "clang", "ivdep"}
+
+
+class _Uses(NamedTuple):
+    names: set[str]
+    values: set[str]  # those that are neither members nor local
+    methods: set[str]  # those that are called
+    calls: set[str]  # likewise, but not on an object
 
 
 class Pruner:
@@ -35,6 +43,7 @@ class Pruner:
             for name in each.names:
                 self._by_name[name].append(each)
         self._types = {name for x in self.declarations if x.kind == "type" for name in x.names}
+        self.namespaces = {name for each in self.declarations for name in each.namespaces}
         self._line_starts = list(itertools.accumulate(len(x) + 1 for x in text.split("\n")))
         self._marks = [
             (self._row(each.start) + 1, int(each.tokens[0].text), _unquoted(each.tokens[1:]))
@@ -44,6 +53,7 @@ class Pruner:
         self.wanted = {word for each in request.instantiate for word in words(each)}
         self.required: set[Declaration] = set()  # never given up
         self.stubbed: set[Declaration] = set()
+        self._promoted: set[Declaration] = set()
         self.dropped: set[Declaration] = set()
         self.renamed: dict[str, Declaration] = {}  # each name, from that declaration on
         self.choose()
@@ -59,6 +69,18 @@ class Pruner:
         # Device code stays even if no kernel names it, since a library may find it by itself.
         extras = (x for x in self.declarations if x.is_marked or x.kind in ("other", "macro"))
         self.kept, self.names = self._reach([*self.roots, *(x for x in extras if not x.parent)])
+
+    def promote(self, each: Declaration) -> bool:
+        """Makes it `constexpr`. Unlike nvcc, NVRTC computes no `const float` from another."""
+        type = itertools.takewhile("=".__ne__, each.head)
+        is_plain = each.kind == "constant" and {"constexpr", "*"}.isdisjoint(type)
+        if not is_plain or each.is_marked or each in self._promoted:
+            return False
+        self._promoted.add(each)
+        for at in self.own_words(each):
+            for other in self._by_name.get(self.outline.words[at], ()):
+                self.promote(other)
+        return True
 
     def declares(self, name: str) -> bool:
         return name in self._by_name
@@ -94,8 +116,14 @@ class Pruner:
                 found[place].append(each)
         return found
 
+    def mentioning(self, names: set[str], declarations: list[Declaration]) -> list[Declaration]:
+        texts = self.outline.words
+        return [x for x in declarations if any(texts[at] in names for at in self.own_words(x))]
+
     def render(self) -> str:
         texts: list[str | None] = [word.text for word in self._words]
+        for each in self._promoted:
+            texts[self.outline.words.index("const", each.span.start)] = "constexpr"
         for name, each in self.renamed.items():
             for at in self._uses(name, each):
                 texts[at] = PREFIX + name
@@ -132,54 +160,67 @@ class Pruner:
             for at in (at for at in each.span if texts[at] == name):
                 if texts[at - 1] == "::" and texts[at - 2] == "std":
                     continue
-                is_member = texts[at - 1] in (".", "->") or (
-                    texts[at - 1] == "::" and _is_a_scope(texts[at - 2])
-                )
-                if not is_function or (not is_member and texts[at + 1] in calls):
+                if not is_function or (not self._is_member(at) and texts[at + 1] in calls):
                     yield at
 
-    def _reach(self, roots: Iterable[Declaration]) -> tuple[set[Declaration], set[str]]:
-        texts = self.outline.words
-        found: set[Declaration] = set()
-        names, calls = set(self.wanted), set(self.wanted)
-        pending = list(roots)
-        waiting = [each for each in self.declarations if each not in self.dropped]
-        while True:
-            waiting = [each for each in waiting if each not in found]
-            pending += [each for each in waiting if self._is_needed(each, found, names, calls)]
-            pending = [x for x in set(pending) if x not in found and x not in self.dropped]
-            if not pending:
-                return found, names
-            found.update(pending)
-            for each in pending:
-                # Declaring a function is no use of the others of its name.
-                is_plain = each.kind == "function" and not (each.is_implicit or each.is_qualified)
-                head = range(each.span.start, each.body or each.span.stop) if is_plain else ()
-                for at in self.own_words(each):
-                    if at in head and texts[at] in each.names:
-                        continue
-                    names.add(texts[at])
-                    if at + 1 < len(texts) and texts[at + 1] in ("(", "<"):
-                        calls.add(texts[at])
-            pending = []
+    def _is_member(self, at: int) -> bool:
+        """Of an object, a class or someone else's namespace."""
+        scope, before = self.outline.words[at - 2], self.outline.words[at - 1]
+        if before != "::":
+            return before in (".", "->")
+        is_named = scope.isidentifier() and scope not in ("return", "else")
+        return scope in (">", ">>") or (is_named and scope not in self.namespaces)
 
-    def _is_needed(
-        self, each: Declaration, found: set[Declaration], names: set[str], calls: set[str]
-    ) -> bool:
+    def _reach(self, roots: Iterable[Declaration]) -> tuple[set[Declaration], set[str]]:
+        found: set[Declaration] = set()
+        uses = _Uses(*(set(self.wanted) for _ in _Uses._fields))
+        new, waiting = set(roots) - self.dropped, set(self.declarations) - self.dropped
+        while new:
+            found |= new
+            waiting -= new
+            for each in new:
+                self._add_uses(each, uses)
+            new = {each for each in waiting if self._is_needed(each, found, uses)}
+        return found, uses.names
+
+    def _add_uses(self, each: Declaration, uses: _Uses) -> None:
+        texts, is_function = self.outline.words, each.kind == "function"
+        # Declaring a function is no use of the others of its name.
+        is_plain = is_function and not (each.is_implicit or each.scope)
+        head = range(each.span.start, each.body or each.span.stop) if is_plain else ()
+        names, local = set(), set()
+        for at in self.own_words(each):
+            name = texts[at]
+            if not name.isidentifier() or (at in head and name in each.names):
+                continue
+            is_member = self._is_member(at)
+            if texts[at + 1 : at + 2] in (["("], ["<"]):
+                uses.methods.add(name)
+                uses.calls.update([] if is_member else [name])
+            uses.names.add(name)
+            names.update([] if texts[at - 1] in (".", "->") else [name])
+            local.update([name] if is_function and self.outline.is_declared(at) else [])
+        uses.values.update(names - local)
+
+    def _is_needed(self, each: Declaration, found: set[Declaration], uses: _Uses) -> bool:
+        is_for_the_host = self.is_host_function(each)
+        if is_for_the_host and "__host__" in each.head and not (each.parent and each.is_in_layout):
+            return False
+        if each.kind == "variable" and not (each.is_marked or each.members):  # the host's
+            return not each.names.isdisjoint(self.wanted)
         if each.parent:
             is_special = each.is_implicit or not each.names.isdisjoint(each.parent.names)
-            is_plain = self.is_host_function(each) and not (is_special or is_virtual(each))
-            return each.parent in found and (not is_plain or not each.names.isdisjoint(calls))
-        if each.is_qualified and each.kind == "function":
-            scopes = {a for a, b in itertools.pairwise(each.head) if b == "::"} & self._types
-            if scopes and names.isdisjoint(scopes):
-                return False
+            is_plain = is_for_the_host and not (is_special or each.is_in_layout)
+            return each.parent in found and not (is_plain and each.names.isdisjoint(uses.methods))
+        if each.scope in self._types:
+            is_special = each.is_implicit or each.scope in each.names
+            return each.scope in uses.names and (is_special or bool(each.names & uses.names))
         if each.is_implicit:
             types = self._types.intersection(each.head)
-            return not types or not types.isdisjoint(names)
-        if each.kind == "variable":  # of the host, whatever a kernel calls its own
-            return not each.names.isdisjoint(self.wanted)
-        return not each.names.isdisjoint(calls if self.is_host_function(each) else names)
+            return not types or not types.isdisjoint(uses.names)
+        if each.kind == "constant":
+            return not each.names.isdisjoint(uses.values)
+        return not each.names.isdisjoint(uses.calls if is_for_the_host else uses.names)
 
     def _row(self, offset: int) -> int:
         return bisect.bisect(self._line_starts, offset)
@@ -188,14 +229,6 @@ class Pruner:
         marks = self._marks[: bisect.bisect(self._marks, row, key=lambda mark: mark[0])]
         file = next((name for _, _, name in reversed(marks) if name), "")
         return (file, marks[-1][1] + row - marks[-1][0]) if marks else ("", row + 1)
-
-
-def is_virtual(member: Declaration) -> bool:
-    return not {"virtual", "override", "final"}.isdisjoint(member.head)
-
-
-def _is_a_scope(word: str) -> bool:
-    return word in (">", ">>") or (word.isidentifier() and word not in ("return", "else"))
 
 
 def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:

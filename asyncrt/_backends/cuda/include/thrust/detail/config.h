@@ -2,8 +2,8 @@
 // code with host code.
 #pragma once
 
-// Thrust's CUDA system launches kernels from the host. In a kernel its algorithms run in the calling
-// thread, as those of the C++ system do.
+// Thrust's CUDA system launches kernels from the host. In a kernel its algorithms run in the
+// calling thread, as those of the C++ system do.
 #ifndef THRUST_DEVICE_SYSTEM
 #define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CPP
 #endif
@@ -42,7 +42,7 @@ struct runtime_error {
 };
 }  // namespace std
 
-// Thrust specialises the host's trait for its pointers, and under NVRTC libcu++ does not look there.
+// Thrust specialises the host's trait for its pointers, which libcu++ ignores under NVRTC.
 THRUST_NAMESPACE_BEGIN
 template <class, class, class, class> class pointer;
 THRUST_NAMESPACE_END
