@@ -1,5 +1,7 @@
 """Files as people keep them: with `main`, launches, and the host's libraries."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,8 @@ import asyncrt
 from asyncrt._backends.cpu import direct
 from asyncrt._backends.cpu.toolchain import find_toolchain
 from asyncrt._compiler.request import make_request
+from asyncrt._compiler.whole_files import build_device_code
+from asyncrt._compiler.whole_files.tokens import words
 
 from .conftest import compile_function
 
@@ -275,6 +279,57 @@ def test_macros_that_stand_for_too_much_leave_the_compilers_error(compile_cuda, 
     macros = "".join(f"#define M{n + 1} M{n} M{n} M{n} M{n}\n" for n in range(30))
     source = f"#include <absent.h>\n{macros}void f() {{ M30 }}"
     assert "absent.h" in refusal(compile_cuda, source)
+
+
+def test_damaged_sources_give_only_compile_errors():
+    """The compiler here complains of lines and names at random."""
+    chance = random.Random(19)
+    lines = [x for x in (HELPER + PROGRAM + EXTENSION).splitlines() if not x.startswith("#i")]
+    lines = [x for x in lines if not x.startswith(("#e", "\ufeff", "int main(int"))]
+    everything = [*words(" ".join(lines)), "operator", "uint", "M_PI", "friend", "enum", "typedef"]
+    attempts = 0
+
+    def build(request):
+        nonlocal attempts
+        attempts += 1
+        log = "\n".join(
+            f"<source>:{chance.randrange(len(lines))}: error: "
+            f'{chance.choice(["redefinition of", "no"])} "{chance.choice(everything)}"'
+            for _ in range(10)
+        )
+        raise asyncrt.CompileError(f"<source> does not compile:\n{log}", log=log)
+
+    for _ in range(40):
+        damaged = [line.split(" ") for line in lines]
+        for line in chance.sample(damaged, 12):
+            line.insert(chance.randrange(len(line) + 1), chance.choice(everything).strip("(){}[]"))
+        with pytest.raises(asyncrt.CompileError):
+            build_device_code(make_request("\n".join(map(" ".join, damaged))), build)
+    assert attempts > 80
+
+
+def test_a_kernel_may_be_marked_by_a_macro_from_an_option(compile_cuda):
+    source = f"KERNEL void k(int* p) {{}}\n{MAIN}"
+    assert names(compile_cuda(source, options=["-DKERNEL=__global__"])) == ["k"]
+
+
+@pytest.mark.parametrize("compile_alone", ["direct"], indirect=True)
+def test_a_missing_library_may_not_change_which_branch_is_taken(compile_alone):
+    source = f"#include <cuda_fp8.h>\n#ifdef __CUDA_FP8_TYPES_EXIST__\n{KERNEL}#endif\n"
+    source += "__global__ void other() {}\nint main() { other<<<1, 1>>>(); }"
+    assert "cuda_fp8.h" in refusal(compile_alone, source)
+
+
+async def test_an_instance_may_be_launched_under_two_names(device):
+    module = await device.compile("""
+        typedef int number;
+        template <class T> __global__ void k(T* x) { ++*x; }
+        void run(int* x) { k<int><<<1, 1>>>(x); k<number><<<1, 1>>>(x); }
+    """)
+    x = await device.zeros(1, "i4")
+    for name in "k<int>", "k<number>":
+        device.queue.launch(module[name], x, grid=1, block=1)
+    assert (await device.queue.read(x))[0] == 2
 
 
 @pytest.mark.parametrize("spelling", ["unsigned long", "unsigned long long"])

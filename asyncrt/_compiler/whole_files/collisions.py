@@ -30,14 +30,23 @@ def may_collide(macro: str) -> bool:
     return not macro.startswith("_") and (len(macro) <= 2 or not macro.isupper())
 
 
+def every_macro(request: Request) -> list[tuple[str, str]]:
+    return [*filter(None, map(_defined_by, request.options)), *request.defines]
+
+
 def with_macros_after_the_prelude(request: Request) -> Request:
-    options, defines = [], list(request.defines)
-    for option in request.options:
-        if (found := _DEFINING_OPTION.fullmatch(option)) and may_collide(found[1]):
-            defines.insert(0, (found[1], "1" if found[2] is None else found[2]))
-        else:
-            options.append(option)
-    return dataclasses.replace(request, options=tuple(options), defines=tuple(defines))
+    moved = {
+        x: found for x in request.options if (found := _defined_by(x)) and may_collide(found[0])
+    }
+    options = tuple(each for each in request.options if each not in moved)
+    return dataclasses.replace(
+        request, options=options, defines=(*moved.values(), *request.defines)
+    )
+
+
+def _defined_by(option: str) -> tuple[str, str] | None:
+    found = _DEFINING_OPTION.fullmatch(option)
+    return (found[1], "1" if found[2] is None else found[2]) if found else None
 
 
 def hiding(macros: Mapping[str, str], text: str) -> str:

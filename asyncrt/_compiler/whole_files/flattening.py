@@ -65,7 +65,7 @@ def given_macros(request: Request) -> dict[str, str]:
 
 
 def flatten(request: Request, build: Callable[[Request], object]) -> Flat | None:
-    """None if the directives themselves are at fault."""
+    """None if the directives themselves are at fault, or need a header that is missing."""
     with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
         return _Survey(request, Path(folder)).flatten(build)
 
@@ -77,6 +77,7 @@ class _Survey:
         self._parts: list[_Stretch | Include] = []
         self._copies: dict[str, Path] = {}
         self._unread: list[str] = []
+        self._conditions: set[str] = set()  # the words of every `#if`
         self._definitions: list[tuple[str, str]] = []  # of macros that may collide
         self._outline = _SYSTEM + "".join(
             self._noted(*each) for each in given_macros(request).items()
@@ -110,6 +111,9 @@ class _Survey:
                 if part.text.strip():
                     texts.append(f"{line_directive(part.file, part.line)}{part.text}\n")
             elif event == "missing":
+                is_absent = part.name not in failures and not libraries.is_for_the_host(part.name)
+                if is_absent and libraries.is_asked_about(part.name, self._conditions):
+                    return None
                 omissions.append(Omission(part, failures.get(part.name)))
                 texts.append(hiding(macros, libraries.stand_in(part.name)))
             else:
@@ -187,6 +191,8 @@ class _Survey:
                 if each.name == "include":
                     spelling = text[each.tokens[0].start : each.tokens[-1].end]
                     written = self._include(spelling, f"{file}:{line}", folder)
+                else:
+                    self._conditions.update(token.text for token in each.tokens)
                 lines.append(f"{written}\n#warning asyncrt_read_{len(self._parts)}\n")
                 at, line = each.end, line + text.count("\n", each.start, each.end)
             elif each.name in ("define", "undef", "pragma") and each.tokens:

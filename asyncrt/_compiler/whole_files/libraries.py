@@ -20,6 +20,9 @@ _OF_THE_SYSTEM = re.compile(
     r"\w+|(arpa|linux|netinet)/.*|(alloca|ctype|dirent|dlfcn|errno|fcntl|fenv|getopt|glob|libgen"
     r"|locale|malloc|memory|netdb|poll|sched|semaphore|setjmp|signal|stdarg|strings|wchar)\.h"
 )
+# NVIDIA's libraries for kernels, which only NVRTC has, and the macros by which sources notice them.
+_DEVICE_LIBRARY = re.compile(r"(cub|cuda|thrust)/.*|(mma|curand_kernel|cuda_fp[468])\.h")
+_ITS_MACRO = re.compile(r"_*(CUB|CCCL|LIBCUDACXX|THRUST|CURAND|CUDA_MMA|CUDA_FP[468])_\w+")
 # nvcc includes some of these in every file, and headers for the host bring the others along.
 _IMPLIED = {
     "cuda_fp16.h": "half half2 __half __half2 __float2half __half2float",
@@ -27,7 +30,8 @@ _IMPLIED = {
     "cuComplex.h": "cuComplex cuFloatComplex cuDoubleComplex",
     "cstdlib": "RAND_MAX",
     "sys/types.h": "ssize_t u_char u_short u_int u_long u_int8_t u_int16_t u_int32_t u_int64_t",
-    "cufft.h": "cufftReal cufftDoubleReal cufftComplex cufftDoubleComplex",
+    "cufft.h": "cufftReal cufftDoubleReal cufftComplex cufftDoubleComplex "
+    + " ".join(f"cufftCallbackLoad{x} cufftCallbackStore{x}" for x in "RDCZ"),
     **dict.fromkeys(["algorithm", "cmath", "cstdint", "limits", "type_traits", "utility"], "std"),
 }
 FRAMEWORK_NAMESPACES = frozenset({"at", "c10", "torch", "py", "pybind11"})
@@ -49,6 +53,11 @@ def is_for_the_host(header: str) -> bool:
 def is_known(header: str) -> bool:
     """Whether it is sure to hold no kernels, and no settings for them."""
     return is_for_the_host(header) or bool(_OF_THE_SYSTEM.fullmatch(header))
+
+
+def is_asked_about(header: str, conditions: Set[str]) -> bool:
+    """Whether an `#if` with these words would take another branch without the header."""
+    return bool(_DEVICE_LIBRARY.fullmatch(header)) and any(map(_ITS_MACRO.fullmatch, conditions))
 
 
 def stand_in(header: str) -> str:

@@ -14,10 +14,11 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..image import Request
-from .collisions import PREFIX, other_overloads
+from .collisions import PREFIX, every_macro, other_overloads
+from .lines import Lines, Place
 from .macros import Word, expand
 from .outline import Declaration, Outline
-from .tokens import Directive, Token, blanked, scan, words
+from .tokens import Directive, blanked, scan, words
 
 _LOOP_PRAGMAS = {"unroll", "nounroll", "omp", "GCC", "clang", "ivdep"}
 
@@ -32,7 +33,7 @@ class _Uses(NamedTuple):
 class Pruner:
     def __init__(self, text: str, request: Request) -> None:
         self._text = text
-        macros = "".join(f"#define {macro} {value}\n" for macro, value in request.defines)
+        macros = "".join(f"#define {macro} {value}\n" for macro, value in every_macro(request))
         parts = list(scan(text))
         self._directives = [each for each in parts if isinstance(each, Directive)]
         self._words = list(expand(itertools.chain(scan(macros), parts)))
@@ -44,12 +45,7 @@ class Pruner:
                 self._by_name[name].append(each)
         self._types = {name for x in self.declarations if x.kind == "type" for name in x.names}
         self.namespaces = {name for each in self.declarations for name in each.namespaces}
-        self._line_starts = list(itertools.accumulate(len(x) + 1 for x in text.split("\n")))
-        self._marks = [
-            (self._row(each.start) + 1, int(each.tokens[0].text), _unquoted(each.tokens[1:]))
-            for each in self._directives
-            if each.name == "line" and each.tokens and each.tokens[0].text.isdecimal()
-        ]
+        self._lines = Lines(text, self._directives)
         self.wanted = {word for each in request.instantiate for word in words(each)}
         self.required: set[Declaration] = set()  # never given up
         self.stubbed: set[Declaration] = set()
@@ -62,7 +58,8 @@ class Pruner:
         roots = [
             each
             for each in self.declarations
-            if each.is_kernel or (each.is_marked and each.kind != "function" and not each.parent)
+            if self._holds_a_kernel(each)
+            or (each.is_marked and each.kind != "function" and not each.parent)
         ]
         self.roots = {*roots, *self.required}
         self.reached, _ = self._reach(self.roots)
@@ -102,17 +99,16 @@ class Pruner:
             at = member.span.stop
         yield from range(at, declaration.body or end if declaration in self.stubbed else end)
 
-    def place(self, word: int) -> tuple[str, int]:
-        row = self._row(self._words[word].origin[0].start)
-        return self._place(row)
+    def place(self, word: int) -> Place:
+        return self._lines.place(self._words[word].origin[0].start)
 
-    def at(self, places: set[tuple[str, int]]) -> dict[tuple[str, int], list[Declaration]]:
+    def at(self, places: set[Place]) -> dict[Place, list[Declaration]]:
         """The kept declarations that have words on each of these lines."""
-        found: dict[tuple[str, int], list[Declaration]] = {place: [] for place in places}
+        found: dict[Place, list[Declaration]] = {place: [] for place in places}
         for each in filter(self.kept.__contains__, self.declarations):
             uses = {id(x): x for x in (self._words[at].origin for at in self.own_words(each))}
-            rows = {self._row(token.start) for use in uses.values() for token in use}
-            for place in places.intersection(map(self._place, rows)):
+            starts = (token.start for use in uses.values() for token in use)
+            for place in places.intersection(map(self._lines.place, starts)):
                 found[place].append(each)
         return found
 
@@ -148,6 +144,11 @@ class Pruner:
             pieces += [self._text[at:start], new, old[1:] if new and old else old]
             at = end
         return "".join([*pieces, self._text[at:]])
+
+    def _holds_a_kernel(self, each: Declaration) -> bool:
+        """Also within braces that an unknown macro has kept from being read as a namespace's."""
+        inside = () if each.body else each.span
+        return each.is_kernel or any(self.outline.words[at] == "__global__" for at in inside)
 
     def _uses(self, name: str, declaration: Declaration) -> Iterator[int]:
         """The words that mean this declaration, rather than a member or `std::name`."""
@@ -222,14 +223,6 @@ class Pruner:
             return not each.names.isdisjoint(uses.values)
         return not each.names.isdisjoint(uses.calls if is_for_the_host else uses.names)
 
-    def _row(self, offset: int) -> int:
-        return bisect.bisect(self._line_starts, offset)
-
-    def _place(self, row: int) -> tuple[str, int]:
-        marks = self._marks[: bisect.bisect(self._marks, row, key=lambda mark: mark[0])]
-        file = next((name for _, _, name in reversed(marks) if name), "")
-        return (file, marks[-1][1] + row - marks[-1][0]) if marks else ("", row + 1)
-
 
 def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
     for each in declarations:
@@ -240,11 +233,6 @@ def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
 def _is_for_a_loop(directive: Directive) -> bool:
     first = directive.tokens[0].text if directive.tokens else ""
     return directive.name == "pragma" and first in _LOOP_PRAGMAS
-
-
-def _unquoted(tokens: list[Token]) -> str:
-    pieces = tokens[0].text[1:-1].split("\\\\") if tokens else []
-    return "\\".join(piece.replace("\\", "") for piece in pieces)
 
 
 def _edits(group: list[tuple[Word, str | None]]) -> list[tuple[int, int, str]]:
