@@ -181,6 +181,12 @@ def test_a_header_that_a_kernel_needs_is_named(compile_alone):
     assert '"scale.h" was left out, since it was not found' in refusal(compile_alone, source)
 
 
+def test_a_header_that_a_condition_needs_is_named(compile_alone):
+    source = f"#include <cudnn.h>\n\n#if CUDNN_AT_LEAST(9)\n{KERNEL}#endif\n{MAIN}"
+    message = refusal(compile_alone, source)
+    assert "<source>:3:" in message and "left out: cudnn.h" in message
+
+
 def test_a_launch_from_a_kernel_is_refused_by_name(compile_alone):
     source = f"{KERNEL}__global__ void parent(int* p) {{ k<<<1, 1>>>(p); }}\n{MAIN}"
     message = refusal(compile_alone, source)
@@ -267,7 +273,7 @@ def test_a_header_may_be_included_twice_and_inside_a_declaration(compile_cuda, t
 def test_a_launched_template_that_cannot_be_named_is_warned_of(compile_cuda):
     image = compile_cuda("""
         template <int N, class T> __global__ void k(T* x) { *x = N; }
-        void run(int* x) { const int n = 2; k<1, int><<<1, 1>>>(x); k<n, int><<<1, 1>>>(x); }
+        void run(int* x) { const int n = 2; k<(1), int><<<1, 1>>>(x); k<n, int><<<1, 1>>>(x); }
         void deduce(float* x) { k<3><<<1, 1>>>(x); }
     """)
     assert names(image) == ["k<1, int>"]

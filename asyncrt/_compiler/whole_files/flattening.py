@@ -65,7 +65,7 @@ def given_macros(request: Request) -> dict[str, str]:
 
 
 def flatten(request: Request, build: Callable[[Request], object]) -> Flat | None:
-    """None if the directives themselves are at fault, or need a header that is missing."""
+    """None if the directives are at fault, and the source's first error is as good as any."""
     with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
         return _Survey(request, Path(folder)).flatten(build)
 
@@ -146,6 +146,10 @@ class _Survey:
             elif trace and isinstance(part := self._parts[trace[-1][1]], Include):
                 failures.setdefault(part.name, report[0])
                 break  # later errors may only follow from this one
+            elif missing := [self._parts[index] for event, index in trace if event == "missing"]:
+                names = ", ".join(dict.fromkeys(x.name for x in missing if isinstance(x, Include)))
+                log = f"{report[0]}\nnote: these headers were left out: {names}"
+                raise CompileError(f"{self._request.name} does not compile:\n{log}", log=log)
             elif trace:
                 break
         return None
@@ -188,6 +192,7 @@ class _Survey:
             written = text[each.start : each.end]
             if each.name in _CONDITIONALS or (each.name == "include" and each.tokens):
                 line += end_stretch(each.start).count("\n")
+                lines.append(line_directive(file, line))
                 if each.name == "include":
                     spelling = text[each.tokens[0].start : each.tokens[-1].end]
                     written = self._include(spelling, f"{file}:{line}", folder)

@@ -62,6 +62,12 @@ def instances(pruner: Pruner) -> list[str]:
 
 
 def _spelled(words: Sequence[str]) -> str:
+    """Without the brackets that macros put around their arguments."""
+    words = list(words)
+    for at in reversed(range(1, len(words) - 2)):
+        is_bracketed = words[at : at + 3 : 2] == ["(", ")"] and not words[at - 1].isidentifier()
+        if is_bracketed and words[at + 1][0].isdigit():
+            words[at : at + 3] = [words[at + 1]]
     text = words[0]
     for before, word in itertools.pairwise(words):
         is_apart = before == "," or (before.isidentifier() and word[0].isalnum())

@@ -6,14 +6,14 @@ import os
 import re
 from collections.abc import Set
 
-_FRAMEWORK = re.compile(r"(torch|ATen|pybind11|nanobind)/.*|Python\.h")
+_FRAMEWORK = re.compile(r"(torch|ATen|c10|pybind11|nanobind)/.*|Python\.h")
 # These are left out unread, which is quicker, and the same with a toolkit as without.
 _FOR_THE_HOST = re.compile(
     r"(io|i|o|f|s)stream|iomanip|iosfwd|string|vector|(unordered_)?(map|set)|deque|list|queue|stack"
     r"|chrono|random|thread|mutex|condition_variable|future|filesystem|regex|memory|stdexcept"
     r"|exception|(unistd|pthread|omp|mpi|nccl|nvml|nvrtc|nvToolsExt\w*|cuda_profiler_api)\.h"
     r"|(cublas|cudnn|cusparse|cusolver|npp|nvjpeg)\w*\.h|cufft(Xt|w)?\.h|curand\.h"
-    r"|(sys|bits|c10|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
+    r"|(sys|bits|nvtx3|gtest|GL|opencv2)/.*|cuda_(e?gl|vdpau)_interop\.h"
     r"|thrust/((host|device|universal)_vector|device_(malloc|free|new|delete)\w*)\.h"
 )
 _OF_THE_SYSTEM = re.compile(
