@@ -17,10 +17,13 @@ from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
 from . import direct, translated
 from .diagnostics import needs_ptx
+from .ptx.syntax import PtxError
 from .toolchain import Toolchain, find_toolchain
 
 _ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
 _PLAINEST_ARCHITECTURE = "sm_70"  # has every warp operation
+# Stands in the cache for a translation, whose own key covers NVRTC, which is slow to open.
+_TRANSLATED = Image(b"", ())
 
 
 class Compiler:
@@ -37,7 +40,8 @@ class Compiler:
     @typed_shortages()
     def compile(self, request: Request) -> Image:
         toolchain = find_toolchain()
-        return _cache(toolchain).get(request, functools.partial(self._build, toolchain))
+        image = _cache(toolchain).get(request, functools.partial(self._build, toolchain))
+        return self.through_ptx(request) if image == _TRANSLATED else image
 
     def _build(self, toolchain: Toolchain, request: Request) -> Image:
         try:
@@ -45,23 +49,24 @@ class Compiler:
         except CompileError as error:
             refusal = error
         try:
-            described, ptx = self._ptx(request)
+            self.through_ptx(request)
+            return _TRANSLATED
         except DeviceUnavailableError:
             pass  # the refusal says what needs NVRTC
         except CompileError as error:
-            # An ordinary mistake is best told by the compiler that has seen the CPU's own branches.
-            refusal = error if needs_ptx(refusal) else refusal
-        else:
-            try:
-                return translated.build(toolchain, request, ptx, described)
-            except CompileError as error:
+            # An ordinary mistake is best told by the compiler that most sources go through.
+            if needs_ptx(refusal) or isinstance(error.__cause__, PtxError):
                 refusal = error
         return _as_for_an_older_gpu(toolchain, request, refusal)
 
-    def _ptx(self, request: Request) -> tuple[Image, str]:
-        options = (*request.options, "-DASYNCRT_TRANSLATED")
-        described, ptx = self._cuda.build(dataclasses.replace(request, options=options))
-        return described, _text(ptx)
+    def through_ptx(self, request: Request) -> Image:
+        def build(request: Request) -> Image:
+            described, ptx = self._cuda.build(request)
+            return translated.build(toolchain, request, _text(ptx), described)
+
+        toolchain, options = find_toolchain(), (*request.options, "-DASYNCRT_TRANSLATED")
+        cache = _cache(toolchain, self._cuda.identity() + headers.own_digest("cuda"))
+        return cache.get(dataclasses.replace(request, options=options), build)
 
     @typed_shortages()
     def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
@@ -100,5 +105,5 @@ def _text(ptx: bytes) -> str:
 
 
 @functools.cache
-def _cache(toolchain: Toolchain) -> Cache:
-    return Cache("cpu", toolchain.identity() + headers.own_digest("cuda"))
+def _cache(toolchain: Toolchain, nvrtc: str = "") -> Cache:
+    return Cache("cpu", toolchain.identity() + nvrtc)

@@ -64,7 +64,7 @@ def compile_error(request: Request, log: str) -> CompileError:
 
 
 def needs_ptx(error: CompileError) -> bool:
-    return _NEEDS_NVRTC in error.log
+    return _NEEDS_NVRTC in str(error)
 
 
 def _refusals(request: Request, log: str) -> str:
