@@ -8,8 +8,9 @@ The samples run in this process, in the current folder. What becomes of a fenced
 - `cpp` is compiled on that device.
 - In `sh`, the lines that start with `python -m asyncrt` run.
 - `text output` is what the block before it prints, with `...` for any text.
-- Further words: `cuda` keeps a block to that back end, `torch` to where PyTorch is installed and
-  the back end takes its tensors, `triton` to where that is installed, and `skip` leaves it out.
+- Further words: `cuda` keeps a block to that back end, `nvrtc` to CUDA and the CPU, `torch` to
+  where PyTorch is installed and the back end takes its tensors, `triton` to where that is
+  installed, and `skip` leaves it out.
 """
 
 import ast
@@ -75,7 +76,12 @@ def find_samples(page, backend):
             line = text.count("\n", 0, fence.start(2))
             samples.append(Sample(page, line, language, words, fence[2]))
     takes_tensors = backend != "rocm" and importlib.util.find_spec("torch")
-    holds = {"cuda": backend == "cuda", "torch": takes_tensors, "skip": False}
+    holds = {
+        "cuda": backend == "cuda",
+        "nvrtc": backend != "rocm",
+        "torch": takes_tensors,
+        "skip": False,
+    }
     holds["triton"] = importlib.util.find_spec("triton")
     return [sample for sample in samples if all(holds[word] for word in sample.words)]
 

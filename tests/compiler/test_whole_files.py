@@ -344,6 +344,18 @@ def test_a_source_may_declare_its_own_uint64_t(compile_alone, spelling):
     assert image.kernels[0].parameters[0].dtype == "uint64"
 
 
+@pytest.mark.parametrize("compile_alone", ["direct"], indirect=True)
+def test_cudas_qualifiers_use_no_ordinary_name(compile_alone):
+    words = ["used", "retain", "cpu", "first_of", "aligned", "always_inline"]
+    source = """
+        __constant__ __align__(8) int c;
+        __device__ __forceinline__ int get() { return c; }
+        __global__ void __launch_bounds__(64) k(int* p) { *p = get(); }
+    """
+    (kernel,) = compile_alone(source, defines=dict.fromkeys(words, 1)).kernels
+    assert (kernel.name, kernel.max_threads) == ("k", 64)
+
+
 async def test_the_users_own_names_win(device):
     source = """
         #define count 4

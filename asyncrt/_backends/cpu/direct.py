@@ -24,6 +24,7 @@ from ..._compiler.variables import RawVariable, is_local, module_variables
 from ..._compiler.whole_files import build_device_code
 from ..._errors import CompileError
 from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
+from .library import LINK, assembly, entry_symbol, export_channel, final_flags, vectorised
 from .objects import Definition, ObjectFile, Reach
 from .toolchain import Toolchain
 
@@ -38,26 +39,14 @@ _FIRST_PASS = (
     "#ifdef __clang__\n"
     "#define ASYNCRT_CPU_BOUND(n)\n"
     "#else\n"
-    "#define ASYNCRT_CPU_BOUND(n) __attribute__((patchable_function_entry(n, n)))\n"
+    "#define ASYNCRT_CPU_BOUND(n) __attribute__((__patchable_function_entry__(n, n)))\n"
     "#endif\n"
 )
 _SECOND_PASS = (
-    "#define ASYNCRT_CPU_KERNEL __attribute__((always_inline))\n#define ASYNCRT_CPU_BOUND(n)\n"
+    "#define ASYNCRT_CPU_KERNEL __attribute__((__always_inline__))\n#define ASYNCRT_CPU_BOUND(n)\n"
 )
 _NO_OP_BYTES = 4 if platform.machine() == "aarch64" else 1
 
-# Merging the stores to threadIdx's members would take its address, after which no loop vectorises.
-_GCC_OPTIMISATIONS = ("-fwhole-program", "-fno-tree-slp-vectorize", "-fno-store-merging")
-# These keep each access in an instruction of its own line, for a fault to name. Without them a load
-# becomes part of whatever uses its value. Their cost (see docs/cpu.md) is the lack of `combine`.
-_GCC_EXACT_LINES = (
-    "-fno-tree-ter",
-    "-fdisable-rtl-combine",
-    "-fno-ipa-sra",
-    "-fno-ipa-icf",
-    "-fno-crossjumping",
-    "-fno-tree-tail-merge",
-)
 _CHECKS = ("-fsanitize=alignment,integer-divide-by-zero", "-fno-sanitize-recover=all")
 _LOCKSTEP = (  # see include/cpu/execution_lockstep.h
     "-fsanitize=thread",
@@ -67,7 +56,6 @@ _LOCKSTEP = (  # see include/cpu/execution_lockstep.h
 _COMMENT_OR_ASM = re.compile(r"//.*|/\*(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|asm(?:__)?\s+volatile")
 _SHARED, _VOLATILE = re.compile("__shared__"), re.compile(r"\bvolatile\b")
 _SHARED_MARGIN_BYTES = 4096
-_LINK = ("-shared", "-Wl,-z,defs,--gc-sections,--as-needed,-Bsymbolic")
 # A `const` variable is written too, when its module is restored after a fault.
 _WRITABLE_CONSTANTS = "SECTIONS { .constants : { *(.rodata.*) } } INSERT AFTER .data;"
 
@@ -113,13 +101,13 @@ class _Compilation:
             *(_export_variable(index, each) for index, each in enumerate(variables)),
             _shared_margins(),
             _dynamic_shared_memory(self._object.undefined_thread_locals),
-            _export_channel() if CHANNEL_SYMBOL in symbols else "",
+            export_channel() if CHANNEL_SYMBOL in symbols else "",
         ]
-        binary, vectorised = self._second_pass("".join(appendix), variables)
+        binary, fast = self._second_pass("".join(appendix), variables)
         renamed = (
             dataclasses.replace(
                 kernel,
-                symbol=_entry_symbol(index, index in vectorised),
+                symbol=entry_symbol(index, index in fast),
                 max_threads=self._functions[kernel.symbol].offset // _NO_OP_BYTES or None,
             )
             for index, kernel in enumerate(kernels)
@@ -186,7 +174,7 @@ class _Compilation:
         may_vectorise = not (self._request.checked or self._lockstep) and _may_vectorise(reach)
         offsets = "".join(f", {parameter.offset}" for parameter in kernel.parameters)
         return line_directive(f"<kernel {kernel.name}>") + "".join(
-            f"ASYNCRT_CPU_EXPORT({_entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
+            f"ASYNCRT_CPU_EXPORT({entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
             f"{int(fast and may_vectorise)}, {index}, ({self._targets[index].expression}){offsets}>"
             f"({shared_bytes});\n"
             for fast in (False, True)
@@ -198,17 +186,10 @@ class _Compilation:
         """The library, and the indices of the kernels whose fast loop is worth using."""
         compiled, linked = self._folder / "second.o", self._folder / "second.so"
         report = self._folder / "vectorised.txt"
-        # With DWARF 5, addr2line 2.40 gives the first file of a line table the wrong name.
-        flags = ["-c", "-w", "-O3", "-gdwarf-4", "-g1", "-fno-lto"]
+        flags = ["-c", "-O3", *final_flags(self._toolchain, report)]
         if self._request.checked:
             flags += _CHECKS
             appendix += "ASYNCRT_CPU_CHECK_HANDLERS\n"
-        if not self._toolchain.is_clang:
-            flags += [
-                *_GCC_OPTIMISATIONS,
-                *_GCC_EXACT_LINES,
-                f"-fdump-tree-vect-optimized={report}",
-            ]
         preface = _SECOND_PASS
         if self._lockstep:
             flags += _LOCKSTEP
@@ -216,15 +197,12 @@ class _Compilation:
         text = f"{preface}{source_after_prelude(self._request)}\n\n{appendix}"
         self._toolchain.compile(self._request, text, compiled, flags)
 
-        flags = list(_LINK)
+        flags = list(LINK)
         if any(each.constant for each in variables):
             (script := self._folder / "constants.ld").write_text(_WRITABLE_CONSTANTS)
             flags += ["-T", str(script)]
         self._toolchain.link(self._request, compiled, linked, flags)
-
-        if self._toolchain.is_clang:  # whose remarks do not name the function
-            return linked.read_bytes(), set(range(len(self._targets)))
-        return linked.read_bytes(), _vectorised(report)
+        return linked.read_bytes(), vectorised(self._toolchain, report, len(self._targets))
 
 
 def _shares_through_volatile(request: Request) -> bool:
@@ -241,21 +219,6 @@ def _may_vectorise(reach: Reach) -> bool:
         and not any(_STOPS_VECTORISING.search(each.symbol) for each in reach.definitions)
         and all(_BECOMES_INSTRUCTIONS.fullmatch(each) for each in reach.undefined)
     )
-
-
-def _vectorised(report: Path) -> set[int]:
-    """A fast loop that stayed scalar gains nothing, and makes a fault's thread harder to find."""
-    found = set()
-    text = report.read_text(errors="replace") if report.exists() else ""
-    for function in text.split(";; Function ")[1:]:
-        index = re.match(r".*_ZN7asyncrt3cpu12kernel_loopsILi(\d+)E.*4fastE", function)
-        if index and re.search(r"execution_entry\.h:.*loop vectorized", function):
-            found.add(int(index[1]))
-    return found
-
-
-def _entry_symbol(index: int, fast: bool) -> str:
-    return f"asyncrt_{'fast' if fast else 'exact'}_kernel_{index}"
 
 
 def _export_variable(index: int, variable: VariableInfo) -> str:
@@ -281,19 +244,10 @@ def _as_addressable(variable: VariableInfo) -> VariableInfo:
     return dataclasses.replace(variable, size=0) if is_local(variable.symbol) else variable
 
 
-def _export_channel() -> str:
-    """The variable is a local static, which only the assembler can name."""
-    name = ADDRESS_PREFIX + CHANNEL_SYMBOL
-    keep = "ASYNCRT_CPU_EXPORT(asyncrt_keep_channel) = &asyncrt::detail::channel;\n"
-    return keep + _assembly(
-        '.data.channel, "aw"', ".balign 8", f".globl {name}", f"{name}: .quad {CHANNEL_SYMBOL}"
-    )
-
-
 def _shared_margins() -> str:
     """A GPU forgives a slight overrun of shared memory. These sections are linked around it."""
     sections = (f'{name}, "awTR", %nobits' for name in (".tbss.margin", ".tcommon"))
-    return "".join(_assembly(each, f".zero {_SHARED_MARGIN_BYTES}") for each in sections)
+    return "".join(assembly(each, f".zero {_SHARED_MARGIN_BYTES}") for each in sections)
 
 
 def _dynamic_shared_memory(symbols: list[str]) -> str:
@@ -302,11 +256,7 @@ def _dynamic_shared_memory(symbols: list[str]) -> str:
         return ""
     labels = (f".type {symbol}, %tls_object; {symbol}:" for symbol in symbols)
     section = '.tbss.dynamic, "awT", %nobits'
-    return _assembly(section, ".balign 1024", *labels, f".zero {MAX_SHARED_BYTES}")
-
-
-def _assembly(section: str, *lines: str) -> str:
-    return '__asm__(R"(\n.pushsection {}\n{}\n.popsection\n)");\n'.format(section, "\n".join(lines))
+    return assembly(section, ".balign 1024", *labels, f".zero {MAX_SHARED_BYTES}")
 
 
 def _refusal(message: str) -> CompileError:

@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..._compiler.image import CHANNEL_SYMBOL, Image, KernelInfo, Request
 from ..._compiler.request import line_directive
 from ..._compiler.sources import Sources
 from ..._errors import CompileError
-from .direct import (
-    _GCC_EXACT_LINES,
-    _GCC_OPTIMISATIONS,
-    _LINK,
-    _entry_symbol,
-    _export_channel,
-    _vectorised,
-)
 from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
+from .library import LINK, entry_symbol, export_channel, final_flags, vectorised
 from .ptx.parser import parse
 from .ptx.places import Places, pack_places
 from .ptx.syntax import Module, PtxError
@@ -29,7 +21,7 @@ from .toolchain import Toolchain
 MAX_PTX_BYTES = 16 << 20
 
 # PTX says where a product and a sum are fused, and its integers wrap.
-_FLAGS = ("-w", "-O2", "-ffp-contract=off", "-fwrapv", "-gdwarf-4", "-g1", "-fno-lto")
+_FLAGS = ("-O2", "-ffp-contract=off", "-fwrapv")
 _GCC_LOOPS = (
     "-ftree-loop-vectorize",
     "-fvect-cost-model=dynamic",
@@ -51,13 +43,13 @@ def build(toolchain: Toolchain, request: Request, ptx: str, described: Image) ->
         *(_export(name, translation.pointers[symbol]) for name, symbol in exported.items()),
     ]
     text = "#define ASYNCRT_PTX_CHECKED\n" * request.checked + translation.text + "".join(appendix)
-    binary, vectorised = _library(toolchain, request, text, len(translation.kernels))
+    binary, fast = _library(toolchain, request, text, len(translation.kernels))
     kernels = zip(described.kernels, translation.kernels, strict=True)
     return dataclasses.replace(
         described,
         binary=binary,
         kernels=tuple(
-            _renamed(info, kernel, _entry_symbol(at, at in vectorised))
+            _renamed(info, kernel, entry_symbol(at, at in fast))
             for at, (info, kernel) in enumerate(kernels)
         ),
         variables=tuple(
@@ -109,7 +101,7 @@ def _compile_error(request: Request, module: Module, error: PtxError) -> Compile
 def _entry(index: int, kernel: Kernel, checked: bool) -> str:
     offsets = "".join(f", {each}" for each in kernel.offsets)
     return line_directive("<asyncrt>") + "".join(
-        f"ASYNCRT_CPU_EXPORT({_entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
+        f"ASYNCRT_CPU_EXPORT({entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
         f"{int(fast and kernel.may_vectorise and not checked)}, {index}, "
         f"asyncrt::ptx::{kernel.name}{offsets}>"
         f"({kernel.static_shared_bytes}, {kernel.argument_bytes});\n"
@@ -119,7 +111,7 @@ def _entry(index: int, kernel: Kernel, checked: bool) -> str:
 
 def _export(name: str, pointer: str) -> str:
     if pointer == LIBRARY_CHANNEL:
-        return _export_channel()
+        return export_channel()
     export = f"ASYNCRT_CPU_EXPORT({ADDRESS_PREFIX}{name}) = {pointer};"
     return f"namespace asyncrt::ptx {{ {export} }}\n"
 
@@ -130,13 +122,10 @@ def _library(
     """Also the indices of the kernels whose fast loop is worth using."""
     with tempfile.TemporaryDirectory(prefix="asyncrt-", ignore_cleanup_errors=True) as folder:
         library, report = Path(folder, "translated.so"), Path(folder, "vectorised.txt")
-        flags: Sequence[str] = [*_FLAGS, *_LINK]
-        if not toolchain.is_clang:
-            flags = [*flags, *_GCC_OPTIMISATIONS, *_GCC_EXACT_LINES, *_GCC_LOOPS]
-            flags.append(f"-fdump-tree-vect-optimized={report}")
+        flags = [*_FLAGS, *final_flags(toolchain, report), *LINK]
+        flags += () if toolchain.is_clang else _GCC_LOOPS
         toolchain.compile_translation(request, text, library, flags)
-        vectorised = set(range(kernels)) if toolchain.is_clang else _vectorised(report)
-        return library.read_bytes(), vectorised
+        return library.read_bytes(), vectorised(toolchain, report, kernels)
 
 
 def _renamed(info: KernelInfo, kernel: Kernel, symbol: str) -> KernelInfo:

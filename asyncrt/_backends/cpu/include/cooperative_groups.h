@@ -60,7 +60,7 @@ class thread_block : public thread_group {
 class grid_group {
   public:
     // Only a cooperative launch's blocks run at the same time. Otherwise this traps, as on a GPU.
-    static bool is_valid() { return asyncrt::cpu::running_block->grid_barrier || num_blocks() == 1; }
+    static bool is_valid() { return arrivals() || num_blocks() == 1; }
     static void sync() {
         if (!is_valid()) __trap();
         __syncthreads();
@@ -68,9 +68,16 @@ class grid_group {
         __syncthreads();
     }
 
+    static unsigned* arrivals() {
+#ifdef ASYNCRT_CPU
+        if (auto barrier = asyncrt::cpu::running_block->grid_barrier) return &barrier->arrived;
+#endif
+        return nullptr;
+    }
+
     // The arrivals of one round add up to 2^31, so the last one flips that bit.
     static void meet_other_blocks() {
-        unsigned* arrived = &asyncrt::cpu::running_block->grid_barrier->arrived;
+        unsigned* arrived = arrivals();
         unsigned share = block_rank() ? 1 : (1u << 31) - unsigned(num_blocks() - 1);
         unsigned before = __atomic_fetch_add(arrived, share, __ATOMIC_ACQ_REL);
         while (!((__atomic_load_n(arrived, __ATOMIC_ACQUIRE) ^ before) >> 31)) __nanosleep(0);

@@ -9,9 +9,9 @@
 #define __device__
 #define __managed__
 #define __grid_constant__
-#define __forceinline__ inline __attribute__((always_inline))
+#define __forceinline__ inline __attribute__((__always_inline__))
 #define __inline_hint__ inline
-#define __align__(n) __attribute__((aligned(n)))
+#define __align__(n) __attribute__((__aligned__(n)))
 #define __builtin_align__(n) __align__(n)
 #define __maxnreg__(n)
 
@@ -26,12 +26,14 @@
 // A source is compiled twice. The first pass only yields an object file to read: there "retain"
 // flags the sections of kernels and constants, and a kernel's launch bound is the number of no-ops
 // before its entry. The second pass inlines each kernel into the loops of cpu/execution_entry.h.
-// compiler.py defines the two macros of ours for each pass.
-#define __constant__ __attribute__((used, retain))
+// direct.py defines the two macros of ours for each pass.
+#define __constant__ __attribute__((__used__, __retain__))
 #define __global__ ASYNCRT_CPU_KERNEL
-#define __launch_bounds__(...) ASYNCRT_CPU_BOUND(::asyncrt::cpu::first_of(__VA_ARGS__))
+#define __launch_bounds__(...) ASYNCRT_CPU_BOUND(::asyncrt_first_of(__VA_ARGS__))
 
 #define ASYNCRT_CPU_INLINE inline __attribute__((always_inline))
+
+template <class... Rest> constexpr int asyncrt_first_of(int first, Rest...) { return first; }
 
 struct uint3 {
     unsigned int x, y, z;
@@ -59,8 +61,6 @@ namespace asyncrt::cpu {
 
 ASYNCRT_CPU_STATE(asyncrt_cpu_block*, running_block);
 ASYNCRT_CPU_STATE(asyncrt_cpu_fiber*, running_fiber);
-
-template <class... Rest> constexpr int first_of(int first, Rest...) { return first; }
 
 // The calling thread's number within its block, and within its warp.
 ASYNCRT_CPU_INLINE unsigned thread_rank() {

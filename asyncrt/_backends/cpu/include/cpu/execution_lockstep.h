@@ -2,7 +2,7 @@
 // expects:  if (t < 32) { s[t] += s[t + 32]; s[t] += s[t + 16]; ... }
 //
 // GCC's instrumentation for ThreadSanitizer is the one way to hook those accesses. It hooks all
-// others as well, and replaces atomics, so compiler.py asks for it only for a source that has both
+// others as well, and replaces atomics, so direct.py asks for it only for a source that has both
 // `volatile` and `__shared__`. These are the functions that it calls.
 #ifndef ASYNCRT_CPU_EXECUTION_LOCKSTEP_H
 #define ASYNCRT_CPU_EXECUTION_LOCKSTEP_H
