@@ -17,6 +17,9 @@ enum { LONGEST_COOPERATIVE_SLEEP_NS = 2000000 };
 /* The most that one warp runs in a row. */
 enum { WARP_PASSES = 64 };
 
+/* The most that a census waits for the rest of its warp. */
+enum { CENSUS_PASSES = 1 << 16 };
+
 /* Out of line, so that the calling convention covers registers which this file was not built to
  * know of. */
 static __attribute__((noinline)) void run_pass(struct worker *worker, fiber *first) {
@@ -59,12 +62,16 @@ static unsigned end_exchanges(fiber *warp, unsigned long long *offers, unsigned 
     return released;
 }
 
-/* Tells each lane which others stopped at the same instruction. */
+static unsigned long long place_of(const fiber *lane) {
+    return lane->value ? lane->value : (uintptr_t)lane->resume;
+}
+
+/* Tells each lane which others stopped at the same place. */
 static void take_census(fiber *warp, unsigned waiting) {
     while (waiting) {
         unsigned group = 0;
         for (unsigned rest = waiting; rest; rest &= rest - 1)
-            group |= (unsigned)(warp[lowest(rest)].resume == warp[lowest(waiting)].resume)
+            group |= (unsigned)(place_of(&warp[lowest(rest)]) == place_of(&warp[lowest(waiting)]))
                      << lowest(rest);
         waiting &= ~group;
         for (unsigned rest = group; rest; rest &= rest - 1) warp[lowest(rest)].mask = group;
@@ -107,6 +114,7 @@ static struct roll call_roll(const fiber *warp, unsigned width) {
  * could have gone on: the warp may be spinning on another, which must get its turn. */
 static unsigned run_warp(struct worker *worker, unsigned base, struct roll *roll) {
     fiber *warp = &worker->fibers[base];
+    unsigned *delay = &worker->census_delays[base / ASYNCRT_CPU_WARP];
     unsigned width = worker->threads - base;
     if (width > ASYNCRT_CPU_WARP) width = ASYNCRT_CPU_WARP;
     for (unsigned passes = 0;; passes++) {
@@ -114,8 +122,14 @@ static unsigned run_warp(struct worker *worker, unsigned base, struct roll *roll
         unsigned released = end_exchanges(warp, &worker->block.offers[base],
                                           roll->in[ASYNCRT_CPU_AT_EXCHANGE], roll->live);
         released |= roll->in[ASYNCRT_CPU_AT_STEP];
-        /* Lanes that go on may yet catch up with a census, as they would on a GPU. */
-        if (!released) take_census(warp, released = roll->in[ASYNCRT_CPU_AT_CENSUS]);
+        /* Lanes that go on may yet catch up with a census, as they would on a GPU. But they may
+         * also be spinning on a lane that is in it. */
+        unsigned asking = roll->in[ASYNCRT_CPU_AT_CENSUS];
+        if (asking && (!released || ++*delay == CENSUS_PASSES)) {
+            take_census(warp, asking);
+            released |= asking;
+            *delay = 0;
+        }
         if (!released || passes == WARP_PASSES) return released;
         fiber *first;
         *append(&first, warp, released) = &worker->scheduler;

@@ -34,6 +34,7 @@ struct worker {
     unsigned threads;                /* in a block */
     bool numbered;                   /* the fibers hold the indices of this launch's threads */
     unsigned guarded;                /* fibers whose stacks have a guard */
+    unsigned census_delays[ASYNCRT_CPU_MAX_THREADS / ASYNCRT_CPU_WARP]; /* in passes, by warp */
     char *stacks;
     pthread_t thread;
     struct worker *next; /* among all of the process's */

@@ -136,6 +136,23 @@ async def test_the_active_mask_follows_branches(device):
 
 
 @pytest.mark.devices("cpu")
+async def test_lanes_may_spin_on_one_that_asks_for_the_active_mask(device):
+    source = """
+        __global__ void k(unsigned* out) {
+            __shared__ volatile unsigned mask;
+            mask = 0;
+            __syncwarp();
+            if (threadIdx.x == 1) mask = __activemask();
+            while (!mask) {}
+            out[threadIdx.x] = mask;
+        }
+    """
+    kernel, out = (await device.compile(source))["k"], await device.zeros(3, "u4")
+    await device.queue.launch(kernel, out, grid=1, block=3, timeout=20)
+    assert (await device.queue.read(out)).tolist() == [2] * 3
+
+
+@pytest.mark.devices("cpu")
 async def test_a_barrier_that_can_never_complete_is_an_error(device):
     kernel = (await device.compile(SOURCE))["deadlock"]
     with pytest.raises(asyncrt.TrapError, match="can never complete") as caught:

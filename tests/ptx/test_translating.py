@@ -59,6 +59,7 @@ async def result(device, text, count=1, dtype="u4"):
         ("add.u32 1, %r1, %r2;", "a result should go to a register"),
         ("mov.u32 %r0, %mystery;", "`%mystery` is not declared"),
         ("bra nowhere;", "expected a label, but found `nowhere`"),
+        ("here: brx.idx %r0, here;", "expected .branchtargets, but found `here`"),
         ("mov.u64 %out, k;", "does not support launches from a kernel"),
         ("mov.u32 %r0, 1 / 0;", "cannot work out 1 / 0"),
         (f"mov.u32 %r0, {'(' * 5000}1{')' * 5000};", "nests more than 64 deep"),
@@ -132,12 +133,48 @@ async def test_a_function_in_pieces_keeps_its_registers_and_loops(device):
         lambda n: kernel("{ .reg .b32 t; mov.b32 t, %r0; }" * n),
         lambda n: kernel("".join(f".loc 1 {x + 1} 1, inlined_at 1 {x} 1\nret;" for x in range(n))),
         lambda n: kernel("mov.u64 %out, x;", f".global .u8 x[][1000] = {{{'{1}, ' * n}{{1}}}};"),
+        lambda n: kernel(f"a: t: .branchtargets {'a, ' * n}a;" + "brx.idx %r0, t;" * n),
     ],
-    ids=["branches", "scopes", "inlining", "values"],
+    ids=["branches", "scopes", "inlining", "values", "tables"],
 )
 def test_the_translation_grows_in_step_with_the_ptx(growing):
     small, large = (len(translate(parse(growing(n)), ["k"], []).text) for n in (2500, 10_000))
     assert large < 5 * small
+
+
+def test_shared_memory_is_counted_along_a_long_chain_of_calls():
+    count = 5000
+    chain = ".func f0() { ret; }\n" + "".join(
+        f".func f{x + 1}() {{ .shared .u8 s; st.shared.u8 [s], 1; call f{x}; }}\n"
+        for x in range(count)
+    )
+    text = kernel(f"call f{count};", f"{chain}.entry short() {{ call f3; call f2; }}\n")
+    kernels = translate(parse(text), ["k", "short"], []).kernels
+    assert [each.static_shared_bytes for each in kernels] == [count, 3]
+
+
+async def test_a_table_of_branches_serves_several_pieces(device):
+    body = (
+        "mov.u32 %r0, 0; ways: .branchtargets first, second, done; brx.idx 0, ways;\n"
+        f"second: mad.lo.u32 %r0, %r0, 10, 2; brx.idx 2, ways; {'ret; ' * pieces.PIECE_STATEMENTS}"
+        "first: mad.lo.u32 %r0, %r0, 10, 1; brx.idx %r0, ways; done: st.u32 [%out], %r0;"
+    )
+    assert await result(device, kernel(body, f'.file {2**70:#x} "any number"\n')) == 12
+
+
+async def test_lanes_that_call_a_function_from_two_branches_stay_apart(device):
+    note = (
+        ".func note(.reg .b64 to) { .reg .b32 mask; activemask.b32 mask; st.u32 [to], mask; }\n"
+        ".func relay(.reg .b64 to) { call note, (to); }\n"
+    )
+    body = (
+        "mov.u32 %r0, %tid.x; mad.wide.u32 %out, %r0, 8, %out; setp.lt.u32 %p, %r0, 3;\n"
+        "@%p call relay, (%out); @!%p call relay, (%out); bar.warp.sync -1;\n"
+        "add.u64 %out, %out, 4; call relay, (%out);"
+    )
+    module, out = await device.load(kernel(body, note).encode()), await device.zeros((8, 2), "u4")
+    device.queue.launch(module["k"], out, grid=1, block=8)
+    assert (await device.queue.read(out)).tolist() == [[0x07, 0xFF]] * 3 + [[0xF8, 0xFF]] * 5
 
 
 def damaged(text, generator):

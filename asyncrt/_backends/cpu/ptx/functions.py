@@ -1,7 +1,7 @@
 """Translates one function: its parameters, its branches and calls, and the rest by the table.
 
-A kernel takes its parameters by value. Any other function takes a pointer to each of its results,
-then to each of its parameters, so that a call through a pointer needs to know no types.
+A kernel takes its parameters by value. Any other function takes its `path` (see module.h), and a
+pointer to each of its results and parameters, so that a call through a pointer needs no types.
 """
 
 from __future__ import annotations
@@ -27,7 +27,8 @@ def signature(function: Function, name: str) -> str:
         types = [f"bytes<{each.size or 1}, {each.alignment}>" for each in function.parameters]
     else:
         types = ["byte*"] * (len(function.results) + len(function.parameters))
-    return f"void {name}({', '.join(f'{type} a_{at}' for at, type in enumerate(types))})"
+    parameters = [f"{type} a_{at}" for at, type in enumerate(types)]
+    return f"void {name}({', '.join(['u64 path'] * (not function.is_kernel) + parameters)})"
 
 
 class FunctionTranslation:
@@ -36,6 +37,7 @@ class FunctionTranslation:
         self._values = Values(function, symbols)
         self._labels: dict[Label, int] = {}
         self._passed: set[Label] = set()
+        self._switches: dict[Label, Statement] = {}  # one for each table, however often used
         self._statements: list[Statement] = []
         self._is_straight = True  # it has no loop, no call, and nothing that interacts
         self.headers: set[str] = set()
@@ -49,6 +51,8 @@ class FunctionTranslation:
         self._statements.append(Statement(prologue))
         for each in function.body or ():
             self._add(each)
+        self._statements.append(Statement(f"goto L_{_END};", targets=[_END]))
+        self._statements += self._switches.values()
         self._statements.append(Statement(epilogue, label=_END))
         self._check_local_memory()
 
@@ -100,7 +104,8 @@ class FunctionTranslation:
             values.run += 1
         if isinstance(item, Label):
             self._passed.add(item)
-            self._statements.append(Statement("", label=self._number(item)))
+            label = None if item.targets else self._number(item)  # a table's is on its `switch`
+            self._statements.append(Statement("", label=label))
             return
         values.scope, values.is_guarded = item.scope, bool(item.guard)
         try:
@@ -136,22 +141,28 @@ class FunctionTranslation:
         self._is_straight &= label not in self._passed
         return self._number(label)
 
-    def _label(self, words: Sequence[str], scope: Scope) -> Label:
+    def _label(self, words: Sequence[str], scope: Scope, is_table: bool = False) -> Label:
         label = scope.find(words[0]) if len(words) == 1 else None
-        if not isinstance(label, Label):
-            raise PtxError(f"expected a label, but found {quoted(' '.join(words))}")
+        if not isinstance(label, Label) or bool(label.targets) != is_table:
+            wanted = ".branchtargets" if is_table else "a label"
+            raise PtxError(f"expected {wanted}, but found {quoted(' '.join(words))}")
         return label
 
     def _switch(self, instruction: Instruction) -> tuple[str, Sequence[int]]:
         words, scope = instruction.operands, instruction.scope
-        table = self._label(words[-1:], scope)
+        table = self._label(words[-1:], scope, is_table=True)
         operands = read_operands(words)
         if len(operands) != 2:
             raise PtxError("these are not the operands of `brx.idx`")
-        targets = [self._target(self._label([name], scope)) for name in table.targets]
-        cases = "".join(f"case {at}: goto L_{each}; " for at, each in enumerate(targets))
         index = self._values.read(operands[0], "u32")
-        return f"switch ({index}) {{ {cases}default: __builtin_trap(); }}", targets
+        label = self._number(table)
+        self._is_straight &= table not in self._switches
+        if table not in self._switches:
+            targets = [self._target(self._label([name], scope)) for name in table.targets]
+            cases = "".join(f"case {at}: goto L_{each}; " for at, each in enumerate(targets))
+            code = f"switch (choice) {{ {cases}default: __builtin_trap(); }}"
+            self._switches[table] = Statement(code, instruction.place, label, targets)
+        return f"{{ choice = {index}; goto L_{label}; }}", [label]
 
     def _call(self, operands: list[Operand]) -> str:
         values = self._values
@@ -171,9 +182,7 @@ class FunctionTranslation:
             target = self._symbols.name(function, self._function)
         else:
             declared = [None] * len(given)
-            target = (
-                f"((void (*)({', '.join(['byte*'] * len(given))})){values.read(callee, 'u64')})"
-            )
+            target = f"((void (*)(u64{', byte*' * len(given)})){values.read(callee, 'u64')})"
         before, after, pointers = "", "", []
         values.is_guarded = True  # so that no result counts as replaced before an argument is read
         for at, (operand, like) in enumerate(zip(given, declared, strict=True)):
@@ -190,7 +199,8 @@ class FunctionTranslation:
                 after += self._fetch(operand, like, pointers[-1])
             else:
                 before += self._spill(operand, like, pointers[-1])
-        return f"{{ {before}{target}({', '.join(pointers)}); {after}}}"
+        arguments = ", ".join([f"path_through(path, {next(self._symbols.calls)})", *pointers])
+        return f"{{ {before}{target}({arguments}); {after}}}"
 
     def _check_local_memory(self) -> None:
         size = sum(each.size for each, _ in self._values.cells if each.space == "local")

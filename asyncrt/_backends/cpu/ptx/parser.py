@@ -80,7 +80,7 @@ class _Parser:
 
     def _file(self) -> None:
         tokens = self._tokens
-        number, parts, version = read_count(tokens), [], [0, 0]
+        number, parts, version = read_count(tokens) % 2**31, [], [0, 0]
         while tokens.next.startswith('"'):  # a folder may come first
             parts.append(_unescaped(tokens.take()[1:-1]))
         if not parts:

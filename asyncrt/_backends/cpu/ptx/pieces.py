@@ -17,6 +17,7 @@ PIECE_STATEMENTS = 2000
 
 _CELL = re.compile(r"\bv_\d+\b")
 _BASES = "byte *const shared = shared_base(), *const local = local_base();\n"
+_STATE = "pred carry{}; u32 choice{}; "  # the carry flag, and the index of a `brx.idx`
 
 
 class Statement(NamedTuple):
@@ -38,7 +39,7 @@ def function_text(
         return _in_pieces(head, name, arguments, cells, statements)
     passing = "".join(f"{x.name} = {value}; " for x, value in zip(cells, arguments, strict=False))
     return (
-        f"{NOWHERE}{head} {{\n{_BASES}pred carry{{}}; {_declared(cells)}\n{passing}\n"
+        f"{NOWHERE}{head} {{\n{_BASES}{_STATE}{_declared(cells)}\n{passing}\n"
         f"{_body(statements)}}}\n"
     )
 
@@ -74,7 +75,7 @@ def _in_pieces(
     }
     by_name = {each.name: each for each in cells}
     kept = _declared(each for each in cells if not each.run)
-    texts = [f"{NOWHERE}struct {name}_frame {{ pred carry{{}}; {kept}}};\n"]
+    texts = [f"{NOWHERE}struct {name}_frame {{ {_STATE}{kept}}};\n"]
     cases = []
     for at, piece in enumerate(pieces):
         body = _body(piece)
@@ -85,13 +86,14 @@ def _in_pieces(
         # The start of a piece goes by its negative number.
         texts.append(
             f"{NOWHERE}static __attribute__((noinline))\n"
-            f"int {name}_{at}({name}_frame& frame, int at) {{\n"
-            f"{_BASES}pred& carry = frame.carry; {aliases}{_declared(x for x in used if x.run)}\n"
+            f"int {name}_{at}({name}_frame& frame, u64 path, int at) {{\n"
+            f"{_BASES}pred& carry = frame.carry; u32& choice = frame.choice;\n"
+            f"{aliases}{_declared(x for x in used if x.run)}\n"
             f"switch (at) {{ {''.join(f'case {x}: goto L_{x}; ' for x in entries)}}}\n"
             f"{body}return {-at - 2}; {''.join(f'L_{x}: return {x}; ' for x in exits)}}}\n"
         )
         labels = "".join(f"case {each}: " for each in (-at - 1, *entries))
-        cases.append(f"{labels}at = {name}_{at}(frame, at); break;\n")
+        cases.append(f"{labels}at = {name}_{at}(frame, path, at); break;\n")
     passing = "".join(f"frame.{x.name} = {y}; " for x, y in zip(cells, arguments, strict=False))
     texts.append(
         f"{NOWHERE}{head} {{\n{name}_frame frame; {passing}\n"

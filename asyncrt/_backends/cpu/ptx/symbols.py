@@ -5,6 +5,8 @@ No name of PTX's own appears in the C++, so none can collide or mean something t
 
 from __future__ import annotations
 
+import itertools
+
 from .syntax import Function, Variable
 
 _PREFIXES = {"global": "g", "const": "c", "shared": "s"}
@@ -17,6 +19,7 @@ class Symbols:
         self.names: dict[Shared, str] = {}
         self.users: dict[Shared, dict[Shared, None]] = {}
         self.pending: list[Shared] = []  # reached, but yet to be translated
+        self.calls = itertools.count(1)  # a number for each `call`
 
     def name(self, symbol: Shared, user: Shared | None = None) -> str:
         """That of a function, or of a global's bytes, or else of an offset in its state space."""

@@ -75,7 +75,7 @@ def translate(module: Module, kernels: Sequence[str], variables: Collection[str]
     if "printing.h" in headers:
         pointers[CHANNEL_SYMBOL] = LIBRARY_CHANNEL
         elsewhere = {channel: LIBRARY_CHANNEL} if isinstance(channel, Variable) else {}
-    places, shared_bytes = pack_places(module), static_shared_bytes(symbols)
+    places = pack_places(module)
     parts = [
         f"#define ASYNCRT_PTX_USES_CHANNEL {int(CHANNEL_SYMBOL in pointers)}\n",
         f"#define ASYNCRT_PTX_IS_SCALAR {int(vectorisable.isdisjoint(entries))}\n",
@@ -89,8 +89,8 @@ def translate(module: Module, kernels: Sequence[str], variables: Collection[str]
         f"ASYNCRT_PTX_KEEP char {TABLE_SYMBOL}[] = {string_literal(places[:-1])};\n",
     ]
     described = [
-        Kernel(symbols.names[each], *_layout(each), shared_bytes[each], each in vectorisable)
-        for each in entries
+        Kernel(symbols.names[each], *_layout(each), shared_bytes, each in vectorisable)
+        for each, shared_bytes in zip(entries, static_shared_bytes(symbols, entries), strict=True)
     ]
     return Translation("".join(parts), described, pointers)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .declarations import MAX_VARIABLE_BYTES
 from .numbers import bits_as
@@ -113,18 +113,25 @@ def _place_shared(
     return end
 
 
-def static_shared_bytes(symbols: Symbols) -> dict[Shared, int]:
-    """Of each function, with all that it can reach."""
-    totals: dict[Shared, int] = dict.fromkeys(symbols.names, 0)
-    groups: dict[frozenset[Shared], int] = {}
-    for each, users in symbols.users.items():
-        if isinstance(each, Variable) and each.space == "shared" and not each.is_extern:
-            groups[frozenset(users)] = groups.get(frozenset(users), 0) + each.size
-    for group, size in groups.items():
-        reached, pending = set(group), list(group)
-        while pending:
-            user = pending.pop()
-            totals[user] += size
-            pending += (fresh := symbols.users[user].keys() - reached)
-            reached |= fresh
-    return totals
+def static_shared_bytes(symbols: Symbols, kernels: Iterable[Function]) -> Iterator[int]:
+    """Of each kernel, with all that it can reach."""
+    sizes = {
+        each: each.size
+        for each in symbols.names
+        if isinstance(each, Variable) and each.space == "shared" and not each.is_extern
+    }
+    used: dict[Shared, list[Shared]] = {each: [] for each in symbols.names}
+    for each in _reach(sizes, symbols.users):  # nothing else leads to shared memory
+        for user in symbols.users[each]:
+            used[user].append(each)
+    for kernel in kernels:
+        yield sum(sizes[each] for each in sizes.keys() & _reach([kernel], used))
+
+
+def _reach(start: Iterable[Shared], edges: Mapping[Shared, Iterable[Shared]]) -> set[Shared]:
+    pending = list(start)
+    reached = set(pending)
+    while pending:
+        pending += (fresh := set(edges[pending.pop()]) - reached)
+        reached |= fresh
+    return reached

@@ -55,13 +55,17 @@ template <class T> ASYNCRT_CPU_INLINE exchanged exchange(unsigned mask, T value)
     return offered_to(give_way());
 }
 
+// Those at the same `place`, or if that is 0, at the same machine instruction.
+ASYNCRT_CPU_INLINE unsigned active_lanes(unsigned long long place) {
+    running_fiber->value = place;
+    return give_way(ASYNCRT_CPU_AT_CENSUS)->mask;
+}
+
 }  // namespace asyncrt::cpu
 
 ASYNCRT_CPU_INLINE void __syncwarp(unsigned mask = ~0u) { asyncrt::cpu::exchange(mask, 0); }
 
-ASYNCRT_CPU_INLINE unsigned __activemask() {
-    return asyncrt::cpu::give_way(ASYNCRT_CPU_AT_CENSUS)->mask;
-}
+ASYNCRT_CPU_INLINE unsigned __activemask() { return asyncrt::cpu::active_lanes(0); }
 
 // The shuffles take any type of up to 8 bytes, so halves and their pairs need no overloads.
 template <class T>

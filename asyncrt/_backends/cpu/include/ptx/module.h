@@ -13,6 +13,13 @@ template <u64 Size, u64 Alignment> struct alignas(Alignment) bytes {
     byte at[Size];
 };
 
+// A kernel's own. Any other function is passed a hash of the calls that led to it, for `activemask`.
+constexpr u64 path = 0;
+
+ASYNCRT_PTX_INLINE u64 path_through(u64 path, u64 call) {
+    return (path ^ path >> 32 ^ call) * 0x9e3779b97f4a7c15;
+}
+
 // From here on the optimiser takes it that any access may reach this local variable.
 ASYNCRT_PTX_INLINE u64 escaping(byte* variable) {
     __asm__ volatile("" : "+r"(variable));

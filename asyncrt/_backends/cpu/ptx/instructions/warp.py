@@ -21,7 +21,8 @@ FAMILY = Family(
     "warp.h",
     [
         _Form("bar warp sync", "mask:b32", "__syncwarp($mask);"),
-        _Form("activemask b32", "=d:b32", "__activemask()"),
+        # Lanes that came from different branches into one function are not together.
+        _Form("activemask b32", "=d:b32", "cpu::active_lanes(path_through(path, ~__COUNTER__))"),
         _Form(
             "shfl sync mode=up|down|bfly|idx b32",
             "=d:b32|p a:b32 b:b32 c:b32 mask:b32",
