@@ -77,7 +77,8 @@ def test_what_needs_nvrtc_says_so(without_nvrtc, feature, line):
     assert re.search(pattern, str(refusal(f"// a first line\n{line}\n")))
 
 
-def test_without_nvrtc_a_source_gets_its_branch_for_older_gpus(without_nvrtc):
+@pytest.mark.parametrize("options", [(), ("-arch=sm_80",)])
+def test_without_nvrtc_a_source_gets_its_branch_for_older_gpus(without_nvrtc, options):
     source = """
         __global__ void k(int* x) {
         #if __CUDA_ARCH__ >= 800
@@ -85,7 +86,9 @@ def test_without_nvrtc_a_source_gets_its_branch_for_older_gpus(without_nvrtc):
         #endif
         }
     """
-    assert Compiler(None).compile(Request(source, "k.cu")).kernels[0].name == "k"
+    image = Compiler(None).compile(Request(source, "k.cu", options=options))
+    assert image.kernels[0].name == "k"
+    assert image.log.startswith("warning: compiled as for sm_70, since k.cu does not compile")
 
 
 def test_a_mistake_beside_a_library_is_the_one_that_is_told(with_nvrtc):

@@ -93,9 +93,11 @@ def _as_for_an_older_gpu(toolchain: Toolchain, request: Request, refusal: Compil
     paths = filter(None, headers.user_headers(request))
     texts = (request.text, *(Path(each).read_text(errors="replace") for each in paths))
     if any("__CUDA_ARCH__" in each for each in texts):
-        options = (f"-arch={_PLAINEST_ARCHITECTURE}", *request.options)
+        options = (*request.options, f"-arch={_PLAINEST_ARCHITECTURE}")
         with contextlib.suppress(CompileError):
-            return direct.build(toolchain, dataclasses.replace(request, options=options))
+            image = direct.build(toolchain, dataclasses.replace(request, options=options))
+            warning = f"warning: compiled as for {_PLAINEST_ARCHITECTURE}, since {refusal}\n"
+            return dataclasses.replace(image, log=warning + image.log)
     raise refusal
 
 
