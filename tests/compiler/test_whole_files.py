@@ -443,3 +443,123 @@ async def test_arrays_and_index_sequences(device):
     out = await device.zeros(4, "i4")
     device.queue.launch(module["k"], out, grid=1, block=1)
     assert (await device.queue.read(out)).tolist() == [6, 11, 16, 9]
+
+
+def sizes(image):
+    return [each.size for kernel in image.kernels for each in kernel.parameters]
+
+
+def test_a_pragma_outlasts_the_host_code_after_it(compile_cuda):
+    image = compile_cuda("""
+        _Pragma("pack(push, 1)")
+        struct Host { std::string name; };
+        struct Packed { char a; int b; };
+        _Pragma("pack(pop)")
+        int main() { cudaFree(0); }
+        struct Padded { char a; int b; };
+        __global__ void k(Packed, Padded) {}
+    """)
+    assert sizes(image) == [5, 8]
+
+
+def test_a_librarys_trait_may_be_specialised_for_an_alias(compile_cuda, tmp_path):
+    (tmp_path / "library.h").write_text(
+        "template <class T> struct wide { using type = T; };\n"
+        "template <class T> using wide_t = typename wide<T>::type;\n"
+    )
+    source = f"""
+        #define LIBRARY "library.h"
+        #include LIBRARY
+        typedef char byte;
+        template <> struct wide<byte> {{ using type = short; }};
+        __global__ void k(wide_t<char>) {{}}
+        {MAIN}
+    """
+    assert sizes(compile_cuda(source, include_dirs=[tmp_path])) == [2]
+
+
+def test_traits_may_have_members_for_the_host(compile_cuda):
+    traits = "".join(
+        f"template <> struct Traits<{x}> {{\nusing All = std::list<{x}>;\nusing Sum = {x};\n}};\n"
+        for x in ("char", "short")
+    )
+    source = f"template <class> struct Traits;\n{traits}__global__ void k(Traits<short>::Sum) {{}}"
+    assert sizes(compile_cuda(f"{source}\n{MAIN}")) == [2]
+
+
+def test_a_header_may_ask_for_its_neighbour(compile_cuda, tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/a.h").write_text(f'#if __has_include("b.h")\n{KERNEL}#endif\n')
+    (tmp_path / "inner/b.h").touch()
+    assert names(compile_cuda(f'#include "inner/a.h"\n{MAIN}', include_dirs=[tmp_path])) == ["k"]
+
+
+@pytest.mark.parametrize(
+    ("include", "header", "cause"),
+    [
+        ('#define NAME "a.h"\n#include NAME', (KERNEL + MAIN).encode(), "NAME was left out"),
+        ('#include "a.h"', KERNEL.encode("utf-16"), "a.h has a NUL character"),
+    ],
+    ids=["macro", "utf-16"],
+)
+def test_a_header_that_cannot_be_read_is_named(compile_cuda, tmp_path, include, header, cause):
+    (tmp_path / "a.h").write_bytes(header)
+    assert cause in refusal(compile_cuda, f"{include}\n{MAIN}", include_dirs=[tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "error"),
+    [
+        (KERNEL.replace("1", "(1"), 'this "(" has no match'),
+        (KERNEL.replace("}", ""), 'this "{" has no match'),
+        (KERNEL.replace("}", "}}"), 'this "}" has no match'),
+        (KERNEL.replace("__global__", ""), "k is launched, but is not declared __global__"),
+        (KERNEL.replace("l__", "l"), "k is launched, but is not declared __global__"),
+    ],
+)
+def test_a_slip_is_neither_hidden_nor_blamed_on_a_header(compile_cuda, kernel, error):
+    source = f"#include <torch/extension.h>\n{kernel}{MAIN}"
+    assert f"<source>:2: error: {error}" in refusal(compile_cuda, source)
+
+
+def test_a_launch_means_the_kernel_that_cpp_would_find(compile_cuda):
+    image = compile_cuda("""
+        constexpr int SIZE = 1;
+        namespace a { template <int N> __global__ void k() {} }
+        namespace b {
+        constexpr int SIZE = 2;
+        template <int N> __global__ void k() {}
+        template <int N> void k(std::vector<int> host) { k<N><<<1, 1>>>(); }
+        void run() { k<SIZE><<<1, 1>>>(); a::k<3><<<1, 1>>>(); k<4> << <1, 1 >> > (); }
+        }
+        void run() {}
+        template <class F> void launch(F&& run) { run<<<1, 1>>>(); }
+    """)
+    assert names(image) == ["a::k<3>", "b::k<4>", "b::k<b::SIZE>"]
+
+
+def test_a_mistake_in_a_templates_parameters_is_reported(compile_cuda):
+    source = "template <class T> __global__ void k(Typo* p, T x) {}"
+    assert "<source>:1: error" in refusal(compile_cuda, source, instantiate=["k<int>"])
+
+
+def test_kernels_with_pytorchs_types_leave_the_others_usable(compile_cuda):
+    source = f"""#include <torch/extension.h>
+        {KERNEL}
+        template <class T> __global__ void zero(T* x) {{}}
+        template <class T> using Rows = torch::PackedTensorAccessor32<T, 2>;
+        template <class T> __global__ void rows(Rows<T> x) {{}}
+        template __global__ void zero<at::Half>(at::Half*);
+        PYBIND11_MODULE(ops, m) {{}}
+    """
+    image = compile_cuda(source)
+    assert names(image) == ["k"]
+    assert "rows was left out, since it uses torch::PackedTensorAccessor32" in image.log
+    for name in "rows<float>", "zero<at::Half>":
+        assert "does not have PyTorch's types" in refusal(compile_cuda, source, instantiate=[name])
+
+    source += "__global__ void halve(at::Half* x) {}"
+    assert "halve cannot be compiled, since it uses at::Half" in refusal(compile_cuda, source)
+    image = compile_cuda(source, instantiate=["k"])
+    assert names(image) == ["k"]
+    assert "halve was left out" in image.log

@@ -112,8 +112,8 @@ class Compiler:
         return outcome
 
     def _run(self, request: Request, targets: Sequence[probe.Target]) -> probe.Build:
-        expressions = [target.expression for target in targets]
-        outcome = self._compile(request, probe.probe_source(targets), expressions)
+        functions, expressions = _named_indirectly(targets)
+        outcome = self._compile(request, probe.probe_source(targets) + functions, expressions)
         if outcome.failure or not outcome.cubin:
             raise _compile_error(request, outcome)
         if outcome.log:
@@ -155,6 +155,22 @@ class Compiler:
         )
         image = _image(contents._replace(variables=variables), tuple(completed), build.log)
         return image, build.assembly
+
+
+def _named_indirectly(targets: Sequence[probe.Target]) -> tuple[str, list[str]]:
+    """Text to append, and the expressions whose symbols to ask for.
+
+    NVRTC crashes if such an expression has a template whose declaration is faulty.
+    """
+    lines, expressions = [], []
+    for index, (name, expression, *_) in enumerate(targets):
+        if "<" in expression:
+            call = f"asyncrt_kernel_{index}()"  # a variable would end up in the cubin
+            lines.append(line_directive(f"<kernel {name}>"))
+            lines.append(f"__host__ __device__ constexpr auto {call} {{ return {expression}; }}\n")
+            expression = call
+        expressions.append(expression)
+    return "".join(lines), expressions
 
 
 @contextlib.contextmanager

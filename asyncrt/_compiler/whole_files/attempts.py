@@ -12,7 +12,7 @@ from ..image import Image, Request
 from ..long_texts import find_all
 from ..names import template_name
 from ..request import line_directive
-from . import collisions, launches, libraries
+from . import collisions, frameworks, launches, libraries
 from .flattening import Flat, Omission, flatten, given_macros
 from .macros import TooLongError
 from .outline import Declaration
@@ -46,7 +46,7 @@ class _Attempts:
     def __init__(self, request: Request, flat: Flat) -> None:
         self._request, self._flat = request, flat
         self._pruner = pruner = Pruner(flat.text, request)
-        self._unknown = [x for x in flat.omissions if _is_odd(x) and not x.error]
+        self._unknown = list(filter(_may_hold_kernels, flat.omissions))
         self._reasons: dict[Declaration, str] = {}  # why each was given up
         self._has_host_code = any(
             each.kind == "macro"
@@ -65,12 +65,23 @@ class _Attempts:
 
     def may_help(self) -> bool:
         """With no host code, only kernels can need a header that is missing."""
-        return self._pruner.outline.is_balanced and (self._has_host_code or not self._unknown)
+        outline = self._pruner.outline
+        if outline.unmatched is not None:  # the compiler's own errors will do, if it got that far
+            return bool(self._flat.omissions) or not {"main", "<<<"}.isdisjoint(outline.words)
+        return self._has_host_code or not self._unknown
 
     def run(self, build: Callable[[Request], Image], failure: CompileError) -> Image:
         pruner = self._pruner
+        if (at := pruner.outline.unmatched) is not None:
+            file, line = pruner.place(at)
+            bracket = pruner.outline.words[at]
+            raise self._explained(f'{file}:{line}: error: this "{bracket}" has no match')
         if self._unknown and (problem := launches.missing_kernel(pruner)):
             raise self._explained(problem)
+        if problem := launches.unmarked_kernel(pruner):
+            raise self._explained(problem)
+        if any(libraries.is_a_framework(each.include.name) for each in self._flat.omissions):
+            self._leave_out_pytorchs_kernels()
         is_changed = self._flat.omissions or self._flat.macros or self._implied_includes()
         error = None if is_changed or len(pruner.kept) < len(pruner.declarations) else failure
         while error is None or self._learn(error.log or ""):
@@ -85,6 +96,32 @@ class _Attempts:
         if problem := launches.from_a_kernel(pruner):
             raise self._explained(problem)
         raise self._explained(error.log or "", error)
+
+    def _leave_out_pytorchs_kernels(self) -> None:
+        """Unless they are asked for, as a plain kernel is when `instantiate` names nothing."""
+        pruner, request = self._pruner, self._request
+        because = "since it uses {}, and asyncrt does not have PyTorch's types".format
+        for name in request.instantiate:
+            if type := frameworks.type_among(pruner, words(name)):
+                raise self._explained(f"error: {name} cannot be compiled, {because(type)}")
+        unfit = frameworks.kernels_with_their_types(pruner)
+        others = {
+            x
+            for each in pruner.declarations
+            if each.body and each.is_kernel and each not in unfit
+            for x in each.names
+        }
+        asked = {_own_name(each) for each in request.instantiate} - others
+        for each, type in unfit.items():
+            name, (file, line) = ", ".join(sorted(each.names)), pruner.place(each.span.start)
+            error = f"{file}:{line}: error: {name} cannot be compiled, {because(type)}"
+            if name in asked or not others:
+                raise self._explained(error)
+            if each.head[0] != "template" and not request.instantiate:
+                raise self._explained(f"{error}; to leave it out, name another in instantiate=")
+            self._warnings.append(f"{file}:{line}: warning: {name} was left out, {because(type)}")
+            pruner.dropped.add(each)
+        self._launched = [each for each in self._launched if _own_name(each) in others]
 
     def _implied_includes(self) -> str:
         undeclared = {name for name in self._pruner.names if not self._pruner.declares(name)}
@@ -173,6 +210,9 @@ class _Attempts:
             return not each.parent or not each.names.isdisjoint(self._pruner.names)
         if each.kind == "other":
             return each.head[0] not in ("using", "static_assert", "friend")
+        users = [x for x in self._pruner.reached if x.names.isdisjoint(each.names)]
+        if each.parent and not self._pruner.mentioning(each.names, users):
+            return False  # such as a trait's `cudaDataType_t`, which its namesakes have too
         others = (x for x in self._pruner.kept if x is not each and x.kind == each.kind)
         namesakes = (x for x in others if x.names & each.names)
         is_forward = {"struct", "class", "union"}.intersection(each.head)
@@ -198,15 +238,24 @@ class _Attempts:
         return CompileError(message, log="\n".join([errors, *notes]))
 
 
+def _own_name(instance: str) -> str:
+    return template_name(instance).rpartition("::")[2]
+
+
 def _is_odd(omission: Omission) -> bool:
-    return not libraries.is_known(omission.include.name)
+    return omission.include.is_a_macro or not libraries.is_known(omission.include.name)
+
+
+def _may_hold_kernels(omission: Omission) -> bool:
+    """A header that fails is a library's, unless a macro hid that it is the user's."""
+    return omission.include.is_a_macro or (_is_odd(omission) and not omission.error)
 
 
 def _note(omission: Omission, severity: str) -> str:
-    name, spelling, place = omission.include
+    _, spelling, place = omission.include
     if omission.error:
         why = f"it does not compile as device code ({omission.error})"
-    elif libraries.is_known(name):
+    elif not _is_odd(omission):
         why = "it is for host code"
     else:
         why = "it was not found; if a kernel needs it, add its folder to include_dirs="

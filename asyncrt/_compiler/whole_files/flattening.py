@@ -40,6 +40,10 @@ class Include(NamedTuple):
     spelling: str  # with its quotes or brackets
     place: str  # "file:line"
 
+    @property
+    def is_a_macro(self) -> bool:
+        return self.spelling[0] not in '"<'
+
 
 class Omission(NamedTuple):
     include: Include
@@ -107,6 +111,9 @@ class _Survey:
         for event, index in trace:
             part = self._parts[index]
             if isinstance(part, _Stretch):
+                if "\0" in part.text:  # at which NVRTC would stop reading, without a word
+                    message = f"{part.file} has a NUL character; save it as UTF-8 text"
+                    raise CompileError(message, log=message)
                 macros = {name: line for name, line in (macros | part.macros).items() if line}
                 if part.text.strip():
                     texts.append(f"{line_directive(part.file, part.line)}{part.text}\n")
@@ -119,7 +126,7 @@ class _Survey:
             else:
                 file, _, line = part.place.rpartition(":")
                 include = f"{line_directive(file, int(line))}#include {part.spelling}\n"
-                texts.append(hiding(macros if part.spelling[0] in '"<' else {}, include))
+                texts.append(hiding({} if part.is_a_macro else macros, include))
         return Flat("".join(texts), omissions, macros)
 
     def _trace(
@@ -161,7 +168,7 @@ class _Survey:
         if has_failed or libraries.is_for_the_host(include.name):
             return missing
         line = f"#include {include.spelling}\n"
-        if include.spelling[0] in '"<':  # and not a macro
+        if not include.is_a_macro:
             line = self._hide + line + self._restore
         enters = f"#warning asyncrt_enters_{index}\n{line}"
         return f"#if __has_include({include.spelling})\n{enters}#else\n{missing}#endif\n"
@@ -198,6 +205,7 @@ class _Survey:
                     written = self._include(spelling, f"{file}:{line}", folder)
                 else:
                     self._conditions.update(token.text for token in each.tokens)
+                    written = _as_asked_in(folder, each, written)
                 lines.append(f"{written}\n#warning asyncrt_read_{len(self._parts)}\n")
                 at, line = each.end, line + text.count("\n", each.start, each.end)
             elif each.name in ("define", "undef", "pragma") and each.tokens:
@@ -226,3 +234,12 @@ class _Survey:
             self._copies[path] = self._folder / f"copy{len(self._copies)}.h"
             self._unread.append(path)
         return f'#include "{self._copies[path]}"'
+
+
+def _as_asked_in(folder: str | None, condition: Directive, written: str) -> str:
+    """A header's copy has no neighbours, so `__has_include` gets the name of one that exists."""
+    for token in reversed(condition.tokens):
+        if folder and token.text[0] == '"' and os.path.isfile(f"{folder}/{token.text[1:-1]}"):
+            start, end = token.start - condition.start, token.end - condition.start
+            written = f"{written[:start]}<{headers.PRELUDE}>{written[end:]}"
+    return written

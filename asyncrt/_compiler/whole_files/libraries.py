@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Set
 
-_FRAMEWORK = re.compile(r"(torch|ATen|c10|pybind11|nanobind)/.*|Python\.h")
+_FRAMEWORK = re.compile(r"(torch|ATen|THC|c10|pybind11|nanobind)/.*|Python\.h")
 # These are left out unread, which is quicker, and the same with a toolkit as without.
 _FOR_THE_HOST = re.compile(
     r"(io|i|o|f|s)stream|iomanip|iosfwd|string|vector|(unordered_)?(map|set)|deque|list|queue|stack"

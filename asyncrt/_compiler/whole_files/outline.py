@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -69,7 +70,7 @@ class Outline:
         self._parser = tree_sitter.Parser(tree_sitter.Language(tree_sitter_cuda.language()))
         self._closers: dict[int, int] = {}
         opened: list[int] = []
-        self.is_balanced = True
+        unmatched: list[int] = []
         for at, word in enumerate(words):
             if word in _CLOSERS:
                 opened.append(at)
@@ -77,9 +78,9 @@ class Outline:
                 if opened and _CLOSERS[words[opened[-1]]] == word:
                     self._closers[opened.pop()] = at
                 else:
-                    self.is_balanced = False
-        self.is_balanced &= not opened
-        self.declarations = list(self._scope(0, len(words), None)) if self.is_balanced else []
+                    unmatched += opened[-1:] if word == "}" and opened else [at]
+        self.unmatched = next(iter(unmatched or opened[-1:]), None)  # the first such bracket
+        self.declarations = list(self._scope(0, len(words), None)) if self.unmatched is None else []
 
     def after(self, at: int) -> int:
         """The next word, past any brackets that open here."""
@@ -103,6 +104,9 @@ class Outline:
         while at < end:
             if words[at] == ";" or (parent and words[at] in ("public", "protected", "private")):
                 at += 1 + (words[at] != ";")
+                continue
+            if words[at] == "_Pragma":  # which stays, whatever becomes of the next declaration
+                at = self.after(at + 1)
                 continue
             start, has_parameters = at, False
             while at < end and words[at] != ";":
@@ -153,7 +157,7 @@ class Outline:
             result.kind, result.names = "macro", set()
         elif root.has_error and "operator" in head:
             result.kind, result.is_implicit = "function", True
-        elif root.has_error and not result.names and "(" in head[1:]:
+        elif root.has_error and "(" in head[1:] and (not result.names or _is_misread(result)):
             result.kind, result.names = "function", {head[head.index("(", 1) - 1]}
         return result
 
@@ -198,6 +202,12 @@ class Outline:
                 if at == start or self.words[at] == ",":
                     result.names.add(self.words[at + 1])
                 at = at + 1 if at == start else self.after(at)
+
+
+def _is_misread(each: Declaration) -> bool:
+    """An unknown word, as in `KERNEL void f()`, makes the parser take another for the name."""
+    called = {word for word, after in itertools.pairwise(each.head) if after in ("(", "<")}
+    return each.kind == "function" and each.names.isdisjoint(called)
 
 
 def _read_declarator(node: Node, result: Declaration, is_const: bool) -> Kind:

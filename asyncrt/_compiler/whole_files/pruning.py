@@ -44,6 +44,8 @@ class Pruner:
             for name in each.names:
                 self._by_name[name].append(each)
         self._types = {name for x in self.declarations if x.kind == "type" for name in x.names}
+        self._kernels = {name for x in self.declarations if x.is_kernel for name in x.names}
+        self._aliases = {name for x in self.declarations if _is_alias(x) for name in x.names}
         self.namespaces = {name for each in self.declarations for name in each.namespaces}
         self._lines = Lines(text, self._directives)
         self.wanted = {word for each in request.instantiate for word in words(each)}
@@ -65,7 +67,10 @@ class Pruner:
         self.reached, _ = self._reach(self.roots)
         # Device code stays even if no kernel names it, since a library may find it by itself.
         extras = (x for x in self.declarations if x.is_marked or x.kind in ("other", "macro"))
-        self.kept, self.names = self._reach([*self.roots, *(x for x in extras if not x.parent)])
+        # So does a trait for an alias, since kernels may know that type by another name.
+        traits = (x for x in self.declarations if x.is_implicit and x.kind == "type")
+        spare = [*extras, *(x for x in traits if not self._aliases.isdisjoint(x.head))]
+        self.kept, self.names = self._reach([*self.roots, *(x for x in spare if not x.parent)])
 
     def promote(self, each: Declaration) -> bool:
         """Makes it `constexpr`. Unlike nvcc, NVRTC computes no `const float` from another."""
@@ -81,6 +86,9 @@ class Pruner:
 
     def declares(self, name: str) -> bool:
         return name in self._by_name
+
+    def named(self, name: str) -> list[Declaration]:
+        return [each for each in self._by_name.get(name, ()) if not each.parent]
 
     def first_of(self, name: str, like: Declaration) -> Declaration:
         alike = (x for x in self._by_name[name] if x.kind == like.kind and not x.parent)
@@ -213,6 +221,8 @@ class Pruner:
             is_special = each.is_implicit or not each.names.isdisjoint(each.parent.names)
             is_plain = is_for_the_host and not (is_special or each.is_in_layout)
             return each.parent in found and not (is_plain and each.names.isdisjoint(uses.methods))
+        if is_for_the_host and not each.names.isdisjoint(self._kernels):
+            return False  # it launches its namesake, whose address it would make ambiguous
         if each.scope in self._types:
             is_special = each.is_implicit or each.scope in each.names
             return each.scope in uses.names and (is_special or bool(each.names & uses.names))
@@ -228,6 +238,10 @@ def _with_members(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
     for each in declarations:
         yield each
         yield from _with_members(each.members)
+
+
+def _is_alias(each: Declaration) -> bool:
+    return each.kind == "type" and not {"typedef", "using"}.isdisjoint(each.head)
 
 
 def _is_for_a_loop(directive: Directive) -> bool:
