@@ -20,7 +20,7 @@ enum { ASYNCRT_CPU_LOOKAHEAD = 6 };
 enum {
     ASYNCRT_CPU_AT_BARRIER,
     ASYNCRT_CPU_AT_EXCHANGE, /* offers `value` to the lanes in `mask` */
-    ASYNCRT_CPU_AT_CENSUS,   /* asks which lanes are at the place that `value` or else `resume` names */
+    ASYNCRT_CPU_AT_CENSUS,   /* asks which lanes are at the same place: `value`, or else `resume` */
     ASYNCRT_CPU_AT_STEP,     /* lets the other lanes draw level: see execution_lockstep.h */
     ASYNCRT_CPU_PAUSED,      /* for `value` nanoseconds */
     ASYNCRT_CPU_EXITED,

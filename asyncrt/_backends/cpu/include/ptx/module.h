@@ -13,7 +13,7 @@ template <u64 Size, u64 Alignment> struct alignas(Alignment) bytes {
     byte at[Size];
 };
 
-// A kernel's own. Any other function is passed a hash of the calls that led to it, for `activemask`.
+// A kernel's own. Any other function gets a hash of the calls that led to it, for `activemask`.
 constexpr u64 path = 0;
 
 ASYNCRT_PTX_INLINE u64 path_through(u64 path, u64 call) {
