@@ -344,6 +344,11 @@ def test_a_source_may_declare_its_own_uint64_t(compile_alone, spelling):
     assert image.kernels[0].parameters[0].dtype == "uint64"
 
 
+def test_older_code_may_say_register(compile_alone):
+    source = "__global__ void k(int* p) { register int one = 1; *p = one; }"
+    assert names(compile_alone(source)) == ["k"]
+
+
 @pytest.mark.parametrize("compile_alone", ["direct"], indirect=True)
 def test_cudas_qualifiers_use_no_ordinary_name(compile_alone):
     words = ["used", "retain", "cpu", "first_of", "aligned", "always_inline"]

@@ -17,6 +17,8 @@ typedef unsigned long ulong;
 
 #else
 
+#define register  // which C++17 has dropped, but nvcc and g++ still take
+
 // A typedef may be repeated only for the same type, so the 64-bit ones are `long long`, as in the
 // vendors' own headers for these compilers.
 typedef decltype(sizeof(0)) size_t;
