@@ -28,7 +28,7 @@ def growing_ptx(megabytes):
         "shl.b32 %r3, %r2, 3; add.s32 %r1, %r1, %r3; setp.eq.s32 %p1, %r1, 0;\n"
         "st.global.f32 [%rd1 + {1}], %f3; @%p1 bra L{2};\n"
     )
-    count = int(megabytes * 2**20) // len(step.format(*[99999] * 3))
+    count = int(megabytes * 2**20) // len(step.format(*[999999] * 3))
     return (
         ".version 8.0\n.target sm_80\n.address_size 64\n"
         f"// {time.time_ns()}, so that no cache has it\n"

@@ -17,7 +17,6 @@ from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
 from . import direct, translated
 from .diagnostics import needs_ptx
-from .ptx.syntax import PtxError
 from .toolchain import Toolchain, find_toolchain
 
 _ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
@@ -49,19 +48,23 @@ class Compiler:
         except CompileError as error:
             refusal = error
         try:
-            self.through_ptx(request)
+            # An ordinary mistake is best told by the compiler that most sources go through.
+            self.through_ptx(request, None if needs_ptx(refusal) else refusal)
             return _TRANSLATED
         except DeviceUnavailableError:
             pass  # the refusal says what needs NVRTC
         except CompileError as error:
-            # An ordinary mistake is best told by the compiler that most sources go through.
-            if needs_ptx(refusal) or isinstance(error.__cause__, PtxError):
-                refusal = error
+            refusal = error
         return _as_for_an_older_gpu(toolchain, request, refusal)
 
-    def through_ptx(self, request: Request) -> Image:
+    def through_ptx(self, request: Request, mistake: CompileError | None = None) -> Image:
+        """`mistake` is raised in place of NVRTC's own complaint."""
+
         def build(request: Request) -> Image:
-            described, ptx = self._cuda.build(request)
+            try:
+                described, ptx = self._cuda.build(request)
+            except CompileError as error:
+                raise mistake or error from None
             return translated.build(toolchain, request, _text(ptx), described)
 
         toolchain, options = find_toolchain(), (*request.options, "-DASYNCRT_TRANSLATED")
@@ -76,7 +79,7 @@ class Compiler:
                 "code for GPUs; load() the kernel's PTX, or compile() its source"
             )
             raise CompileError(message, log=message)
-        request = Request("", "the PTX", checked=checked)
+        request = Request("", "the image", checked=checked)
         translated.check_size(request, len(binary))
         described, toolchain = self._cuda.inspect(binary, signatures), find_toolchain()
         # The signatures shape the image too.

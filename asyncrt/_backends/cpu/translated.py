@@ -66,7 +66,7 @@ def check_size(request: Request, size: int) -> None:
             f"{request.name} has more PTX than the CPU device's limit of "
             f"{MAX_PTX_BYTES >> 20} MiB; split it up"
         )
-        raise CompileError(message, log=message) from PtxError(message)
+        raise CompileError(message, log=message)
 
 
 def _translation(request: Request, ptx: str, described: Image) -> Translation:
@@ -85,7 +85,7 @@ def _translation(request: Request, ptx: str, described: Image) -> Translation:
                     f"memory, but the limit is {MAX_SHARED_BYTES}"
                 )
     except PtxError as error:
-        raise _compile_error(request, module, error) from error
+        raise _compile_error(request, module, error) from None
     return translation
 
 
