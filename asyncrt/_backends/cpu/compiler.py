@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -111,4 +112,6 @@ def _text(ptx: bytes) -> str:
 
 @functools.cache
 def _cache(toolchain: Toolchain, nvrtc: str = "") -> Cache:
-    return Cache("cpu", toolchain.identity() + nvrtc)
+    # Without the `cuda` extra, a source may have been compiled as for an older GPU.
+    has_extra = importlib.util.find_spec("cuda") is not None
+    return Cache("cpu", f"{toolchain.identity()} {has_extra} {nvrtc}")
