@@ -55,7 +55,8 @@ async def test_a_product_of_8_bit_floats(device):
 
 
 @pytest.mark.devices("cpu")
-async def test_asserts_and_faults_name_the_line_of_python(device):
+async def test_asserts_and_faults_name_the_line_of_python(device, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))  # or it may name another checkout's file
     table = torch.zeros(8, dtype=torch.int32)
     compiled = cases.Launch(triton_kernel.look_up, (1,), table, 3, debug=True).compile()
     kernel, table = (await device.load(compiled))["look_up"], await device.array(table)
