@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 _Class = TypeVar("_Class", bound=type)
 _Error = TypeVar("_Error", bound="AsyncRTError")
@@ -145,6 +145,9 @@ class KernelError(AsyncRTError):
     thread: tuple[int, int, int] | None = None
     suspects: list[str] | None = None
     steps: list[int] | None = None
+    file: str | None = None
+    line: int | None = None
+    function: str | None = None
 
 
 @public
@@ -152,8 +155,6 @@ class KernelAssertionError(KernelError):
     """An `assert` in the kernel failed."""
 
     expression: str | None = None
-    file: str | None = None
-    line: int | None = None
     count: int | None = None
 
 
@@ -175,14 +176,41 @@ class HostcallError(KernelError):
 class KernelTimeoutError(KernelError):
     """The kernel ran past its timeout."""
 
-    file: str | None = None
-    line: int | None = None
-    function: str | None = None
-
 
 @public
 class KernelAbortedError(KernelError):
     """The kernel was running when something else, its `__cause__`, ended the engine."""
+
+
+@public
+class UninitializedReadError(KernelError):
+    """The kernel used memory that nothing had written. The sanitizer finds these."""
+
+    buffer: str | None = None
+    offset: int | None = None
+
+
+@public
+class Access(NamedTuple):
+    """The other side of a race. Between queues, its line and thread are not known."""
+
+    kernel: str | None  # None for a copy or a fill
+    queue: str
+    launched_at: str | None
+    writes: bool
+    file: str | None = None
+    line: int | None = None
+    block: tuple[int, int, int] | None = None
+    thread: tuple[int, int, int] | None = None
+
+
+@public
+class DataRaceError(KernelError):
+    """Two threads or two queues used the same bytes, one writing, with nothing to order them."""
+
+    buffer: str | None = None
+    offset: int | None = None
+    other: Access | None = None
 
 
 @public
@@ -191,9 +219,6 @@ class HardwareFaultError(KernelError):
 
     code: int | None = None
     core_dump: str | None = None
-    file: str | None = None
-    line: int | None = None
-    function: str | None = None
 
 
 @public

@@ -141,6 +141,7 @@ def open_device(
     standby: bool = False,
     locate_faults: bool | None = None,
     checked: bool = False,
+    sanitize: bool = False,
     profile: bool = False,
     timeout: float | None = None,
     echo: bool = True,
@@ -166,8 +167,10 @@ def open_device(
     folder, cores = _dump_folder(core_dump), _cores(cpu_affinity)
     standby = read_flag(standby, "standby")
     locates = not standby if locate_faults is None else read_flag(locate_faults, "locate_faults")
-    flags = isolated, checked, profile, timeout, echo
-    return Opener(name, Options("", 0, *flags, folder, cores, int(max_pending), standby, locates))
+    sanitize = read_flag(sanitize, "sanitize")
+    flags = isolated, checked or sanitize, profile, timeout, echo
+    rest = folder, cores, int(max_pending), standby, locates, sanitize
+    return Opener(name, Options("", 0, *flags, *rest))
 
 
 def _dump_folder(given: str | os.PathLike[str] | None) -> str | None:

@@ -19,6 +19,7 @@ class Options:
     max_pending: int
     standby: bool = False
     locate_faults: bool = False
+    sanitize: bool = False
 
     @property
     def name(self) -> str:

@@ -5,11 +5,13 @@ from ._base_device import DeviceStatistics
 from ._buffer import Buffer, Pointer
 from ._device import Device
 from ._errors import (
+    Access,
     ArgumentError,
     AsyncRTError,
     BufferInUseError,
     ClosedError,
     CompileError,
+    DataRaceError,
     DependencyError,
     DeviceLostError,
     DeviceUnavailableError,
@@ -29,6 +31,7 @@ from ._errors import (
     OutOfMemoryError,
     QueueFullError,
     TrapError,
+    UninitializedReadError,
 )
 from ._graph import Graph, Step
 from ._kernel import Kernel, Launch, Parameter
@@ -43,12 +46,14 @@ from ._signal import Signal
 from ._tensor_map import TensorMap
 
 __all__ = [
+    "Access",
     "ArgumentError",
     "AsyncRTError",
     "Buffer",
     "BufferInUseError",
     "ClosedError",
     "CompileError",
+    "DataRaceError",
     "DependencyError",
     "Device",
     "DeviceInfo",
@@ -84,6 +89,7 @@ __all__ = [
     "TensorMap",
     "Timing",
     "TrapError",
+    "UninitializedReadError",
     "devices",
     "open_device",
     "strided",

@@ -25,6 +25,7 @@ class Request:
     options: tuple[str, ...] = ()
     instantiate: tuple[str, ...] = ()
     checked: bool = False  # the device is `checked=True`, so slower, stricter code is welcome
+    sanitize: bool = False  # likewise, `sanitize=True`
 
 
 @dataclass(frozen=True)
