@@ -2,6 +2,7 @@
 
 The loops are trio, asyncio and `blocking`, which is a blocking device behind adaptor.py.
 `--devices cpu,cuda,cuda+isolated` chooses the devices; the default is all that are present.
+`cpu+sanitize`, `cuda+sanitize` and `cuda+isolated+sanitize` are opened with `sanitize=True`.
 `@pytest.mark.devices("cuda", ...)` keeps a test to some back ends, `@pytest.mark.isolated` to
 isolated devices, `@pytest.mark.loops("trio")` to one loop, and `@pytest.mark.options(...)` gives
 `open_device` options. `@pytest.mark.both_paths` adds the device `cpu+translated`, which takes every
@@ -63,7 +64,7 @@ def pytest_generate_tests(metafunc):
         if metafunc.definition.get_closest_marker("both_paths") and "cpu" in chosen:
             chosen = list(dict.fromkeys([*chosen, TRANSLATED]))
         if metafunc.definition.get_closest_marker("isolated"):
-            chosen = [each for each in chosen if each == "cpu" or "+" in each]
+            chosen = [each for each in chosen if {"cpu", "isolated"} & set(each.split("+"))]
         metafunc.parametrize("target", chosen or [None])
     if "loop" in metafunc.fixturenames:
         loops = [x for x in metafunc.config.getoption("loops").split(",") if allowed("loops", x)]
@@ -103,11 +104,14 @@ def on_chosen_loop(item, test):
 @pytest.fixture
 def device_options(request, target):
     """What `open_device` needs to open this test's device, for tests that start a program."""
-    name, _, isolated = target.partition("+")
+    name, *features = target.split("+")
     if target == TRANSLATED:
         request.getfixturevalue("through_ptx")
     mark = request.node.get_closest_marker("options")
-    return {"name": name, "isolated": bool(isolated) or None, **(mark.kwargs if mark else {})}
+    options = {"name": name, "isolated": "isolated" in features or None}
+    if "sanitize" in features:
+        options["sanitize"] = True
+    return {**options, **(mark.kwargs if mark else {})}
 
 
 def open_on_this_loop(*args, **options):
