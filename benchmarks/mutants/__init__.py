@@ -1,0 +1,1 @@
+"""Mistakes planted in sound kernels, for the sanitizer and for NVIDIA's tools to find."""
