@@ -21,7 +21,12 @@ import asyncrt
 
 from . import adaptor
 
-pytest_plugins = ["tests.gpu_subset", "tests.ptx.paths", "tests.rocm.differences"]
+pytest_plugins = [
+    "tests.gpu_subset",
+    "tests.overheads",
+    "tests.ptx.paths",
+    "tests.rocm.differences",
+]
 
 TRANSLATED = "cpu+translated"
 RUNNERS = {"trio": trio.run, "asyncio": lambda main: asyncio.run(main()), "blocking": adaptor.run}

@@ -6,9 +6,6 @@ where there is a GPU. A fault without isolation also ends CUDA for a whole proce
 
 import inspect
 import os
-import pickle
-import subprocess
-import sys
 
 import pytest
 
@@ -16,7 +13,7 @@ from asyncrt._backends import may_be_present
 from asyncrt._backends.cuda.nvrtc import open_nvrtc
 from asyncrt._errors import DeviceUnavailableError
 
-from . import standin
+from . import alone, standin
 
 
 @pytest.fixture(scope="session")
@@ -38,8 +35,17 @@ def standin_environment(request, cuda_headers, tmp_path_factory):
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, path))}
 
 
+@pytest.fixture(scope="package")
+def runners(request, standin_environment):
+    environments = {"standin": standin_environment, "gpu": None}
+    runners = {name: alone.Runner(request.config.rootpath, x) for name, x in environments.items()}
+    yield runners
+    for runner in runners.values():
+        runner.stop()
+
+
 @pytest.fixture(params=["standin", "gpu"] if may_be_present("cuda") else ["standin"])
-def driver(request, loop, standin_environment):
+def driver(request, loop, runners):
     """The driver's name."""
     return request.param
 
@@ -51,15 +57,9 @@ def pytest_pyfunc_call(pyfuncitem):
         return None
     test = inspect.unwrap(pyfuncitem.obj)
     arguments = {name: given[name] for name in inspect.signature(test).parameters}
-    done = subprocess.run(
-        [sys.executable, "-Werror", "-m", f"{__package__}.alone", test.__module__, test.__name__],
-        input=pickle.dumps((given["loop"], arguments)),
-        env=given["standin_environment"] if given["driver"] == "standin" else None,
-        cwd=pyfuncitem.config.rootpath,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-    if done.returncode or done.stdout:  # even after a fault, a program ends with no noise
-        output = done.stdout.decode(errors="replace")
-        pytest.fail(f"its process ended with {done.returncode}:\n{output}", pytrace=False)
+    job = test.__module__, test.__name__, given["loop"], arguments
+    code, output = given["runners"][given["driver"]].run(job)
+    if code or output:  # even after a fault, a program ends with no noise
+        text = output.decode(errors="replace")
+        pytest.fail(f"its process ended with {code}:\n{text}", pytrace=False)
     return True

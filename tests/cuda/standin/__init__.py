@@ -35,6 +35,10 @@ def build(parent, cuda_headers):
     if not library.exists():
         library.parent.mkdir(exist_ok=True)
         partial = library.with_name(f"partial-{os.getpid()}")
-        subprocess.run(["c++", *flags, *sources, "-o", partial], check=True)
+        # As one unit, they parse the C++ library's headers once, which takes a third of the time.
+        unit = "".join(f'#include "{each}"\n' for each in sources)
+        subprocess.run(
+            ["c++", *flags, "-xc++", "-", "-o", partial], input=unit.encode(), check=True
+        )
         partial.replace(library)
     return library.parent

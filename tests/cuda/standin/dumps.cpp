@@ -35,7 +35,7 @@ struct Running {
     CUresult fault;
 };
 
-std::mutex lock;
+std::mutex dump_lock;
 auto& running = immortal<std::list<Running>>();
 
 std::string setting(const char* name) { return std::getenv(name) ? std::getenv(name) : ""; }
@@ -150,7 +150,7 @@ void say(const std::string& progress) {
 }  // namespace
 
 void run_visibly(const Launch& launch, void (*act)(const Launch&)) {
-    std::unique_lock held(lock);
+    std::unique_lock held(dump_lock);
     auto own = running.insert(running.end(), {launch, CUDA_SUCCESS});
     held.unlock();
     try {
@@ -166,7 +166,7 @@ void run_visibly(const Launch& launch, void (*act)(const Launch&)) {
 
 void dump_core(CUresult code) {
     if (setting("CUDA_ENABLE_COREDUMP_ON_EXCEPTION") != "1" || goes_wrong("never")) return;
-    std::lock_guard held(lock);
+    std::lock_guard held(dump_lock);
     say("Starting GPU coredump generation");
     if (uint32_t exception = exception_of(code))
         say("Detected an exception of type CUDBG_EXCEPTION_SOME (" + std::to_string(exception) + ")");

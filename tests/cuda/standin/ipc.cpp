@@ -25,7 +25,7 @@ struct Import {
     int openings;
 };
 
-std::mutex lock;
+std::mutex ipc_lock;
 auto& imports = immortal<std::map<ino_t, Import>>();
 
 ino_t inode_of(int descriptor) {
@@ -66,7 +66,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
     Handle handle;
     std::memcpy(&handle, &opaque, sizeof handle);
     if (handle.process == getpid()) return CUDA_ERROR_INVALID_CONTEXT;
-    std::lock_guard guard(lock);
+    std::lock_guard guard(ipc_lock);
     if (!imports.count(handle.inode)) {
         TRY(import(address, handle));
         imports[handle.inode] = {*address, 0};
@@ -81,7 +81,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle opaque, unsigne
 CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
     auto stalled = quiesce();
     TRY(usable());
-    std::lock_guard guard(lock);
+    std::lock_guard guard(ipc_lock);
     for (auto each = imports.begin(); each != imports.end(); ++each) {
         if (each->second.address != address) continue;
         if (--each->second.openings) return CUDA_SUCCESS;
