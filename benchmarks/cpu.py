@@ -10,28 +10,9 @@ import sys
 import numpy as np
 import pyopencl as cl
 import trio
-from cpu_kernels import BLOCK, ELEMENTS, Ours, medians
+from cpu_kernels import BLOCK, ELEMENTS, OPENCL, Ours, medians
 
 import asyncrt
-
-OPENCL = """
-__kernel void saxpy(float a, __global const float* x, __global float* y, int n) {
-    int i = get_global_id(0);
-    if (i < n) y[i] += a * x[i];
-}
-
-__kernel void tree_sum(__global const float* x, __global float* sums) {
-    __local float part[256];
-    int t = get_local_id(0);
-    part[t] = x[get_global_id(0)];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (int step = get_local_size(0) / 2; step > 0; step >>= 1) {
-        if (t < step) part[t] += part[t + step];
-        barrier(CLK_LOCAL_MEM_FENCE);
-    }
-    if (t == 0) sums[get_group_id(0)] = part[0];
-}
-"""
 
 
 class Pocl:
