@@ -1,12 +1,12 @@
 """What compute-sanitizer's four tools report for each mutant. Making the record needs a GPU."""
 
 import json
-import os
 import pickle
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from . import sources
@@ -20,7 +20,10 @@ TOOLS = {
     "synccheck": [],
 }
 SHARDS = 4  # processes for each tool
-TIMEOUT = 60
+TIMEOUT = 60  # seconds, for one of them
+
+_ENDED = re.compile(r"ended \w+ \d+")
+_OURS = ".cu", ".py"
 
 
 def _output(*command):
@@ -49,17 +52,58 @@ def build(family, folder):
     return built
 
 
-def run_tool(tool, built):
-    """Gives all that it printed. After a fault, a new process takes the launches that are left."""
-    launches, log = [(cubin, place.symbol, subject) for cubin, place, subject in built], ""
+def _run_until_fault(tool, launches):
     options = f"--tool={tool}", "--print-limit=0", "--show-backtrace=device", *TOOLS[tool]
-    command = "compute-sanitizer", *options, sys.executable, "-m", f"{__package__}.driver"
-    while launches:
-        done = subprocess.run(
-            command, input=pickle.dumps(launches), capture_output=True, timeout=TIMEOUT
-        )
-        log += (printed := done.stdout.decode())
-        if not (ended := re.findall(r"ended \w+ \d+", printed)):
-            raise RuntimeError(f"{tool} ran nothing:\n{printed}{done.stderr.decode()}")
-        del launches[: len(ended)]
-    return log
+    driver = sys.executable, "-m", f"{__package__}.driver"
+    command = "timeout", "--signal=KILL", str(TIMEOUT), "compute-sanitizer", *options, *driver
+    done = subprocess.run(command, input=pickle.dumps(launches), capture_output=True)
+    printed = done.stdout.decode()
+    if "SUMMARY" not in printed or not _ENDED.search(printed):
+        raise RuntimeError(f"{tool} did not finish:\n{printed[-2000:]}{done.stderr.decode()}")
+    return printed
+
+
+def run_tool(tool, built):
+    """What it printed for each launch. After a fault, a new process takes those that are left."""
+    launches, logs = [(cubin, place.symbol, subject) for cubin, place, subject in built], []
+    while left := launches[len(logs) :]:
+        logs += _ENDED.split(_run_until_fault(tool, left))[:-1]
+    return logs
+
+
+def reported_lines(log, place):
+    """`None` if the tool reported nothing. A warning counts, and a line of a header does not."""
+    if not (frames := re.findall(r"\+0x[0-9a-f]+(?: in (\S+):(\d+))?", log)):
+        return None
+    lines = {place.own_line(file, int(line)) for file, line in frames if file.endswith(_OURS)}
+    if None in lines:
+        raise RuntimeError(f"a report for {place.symbol} names another kernel's line:\n{log}")
+    return sorted(lines)
+
+
+def make(families, folder):
+    reports = {mutant.key: {} for family in families for mutant in family}
+    with ThreadPoolExecutor(SHARDS * len(TOOLS)) as pool:
+        built = [x for each in pool.map(partial(build, folder=folder), families) for x in each]
+        runs = {
+            (tool, shard): pool.submit(run_tool, tool, built[shard::SHARDS])
+            for tool in TOOLS
+            for shard in range(SHARDS)
+        }
+    mutants = list(zip(reports.values(), built, strict=True))
+    for (tool, shard), logs in runs.items():
+        for (found, (_, place, _)), log in zip(mutants[shard::SHARDS], logs.result(), strict=True):
+            if (lines := reported_lines(log, place)) is not None:
+                found[tool] = lines
+    version = re.search(r"Version (\S+)", _output("compute-sanitizer", "--version"))[1]
+    gpu = _output("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader")
+    text = json.dumps({"tool": f"compute-sanitizer {version}", "gpu": gpu, "reports": reports})
+    PATH.write_text(re.sub(r' ?("\w{10}": {)', r"\n\1", text) + "\n")  # a line for each mutant
+
+
+def load(families):
+    record = json.loads(PATH.read_text())
+    for family in families:
+        if stale := [each for each in family if each.key not in record["reports"]]:
+            sys.exit(f"{PATH.name} lacks {stale[0]}\nMake it anew with --record, on a GPU.")
+    return record

@@ -20,7 +20,7 @@ _FIRST_WARP = r"if (threadIdx.y * blockDim.x + threadIdx.x < 32) \g<0>"
 
 
 def _plain(new_value):
-    return rf"[](auto* p, auto... v) {{ auto old = *p; *p = {new_value}; return old; }}("
+    return f"([](auto* p, auto... v) {{ auto old = *p; *p = {new_value}; return old; }})("
 
 
 CUDA_RULES = [
@@ -42,7 +42,7 @@ CUDA_RULES = [
     ("shift an index", r"(?<=[\w)\]])\[([^\[\]]+)\]", r"[\1 - 1]"),
 ]
 TRITON_RULES = [
-    ("drop a guard", r", mask=[^,]+(, other=[^,]+)?\)$", ")"),
+    ("drop a guard", r", mask=.*\)$", ")"),
     (
         "make an atomic plain",
         r"atomic_add\(([^,]+), (\w+), (.*)\)",
