@@ -62,6 +62,8 @@ def make_plan(function: Function) -> Any:
     native, runtime = extension("scheduler"), function.module.runtime
     if function.info.required_block or function.info.preset or function.limits.required_cluster:
         return None
+    if runtime.options.sanitize:
+        return None
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
         if each.kind == "pointer":

@@ -140,6 +140,7 @@ class _Sampler:
         defines = {"GATE": _GATE, "START": _START, "END": _END}
         program = await device._compile(_SOURCE, None, name="benchmark.cu", defines=defines)
         words, flushed = await device._empty(3, "uint64", "host"), None
+        words._span.allocation.guarded = False  # or a checked device would time the checks
         if flush_cache and not device._runtime.capabilities.is_host:
             size = device.info.multiprocessors * _FLUSH_BYTES_PER_MULTIPROCESSOR
             flushed = await device._empty(size, "uint8", "device")
@@ -189,10 +190,8 @@ class _Sampler:
         return _Sample(int(words[_END]) - int(words[_START]), host_ns, gated)
 
     def _launch(self, name: str, *args: object) -> Work:
-        # As one of `reads`, the buffer is spared the guard checks that a checked device would time.
-        return self.queue.launch(
-            self.kernels[name], self.words, *args, threads=1, reads=self.words, timeout=math.inf
-        )._work
+        kernel = self.kernels[name]
+        return self.queue.launch(kernel, self.words, *args, threads=1, timeout=math.inf)._work
 
     def _submit(self, start: Work) -> list[Work]:
         """Returns the work that it left on the queue, and any that it returned and has ended."""

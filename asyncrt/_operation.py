@@ -61,15 +61,19 @@ class Operation(Handle, Generic[_T]):
     @property
     @_exclusive
     def done(self) -> bool:
-        scheduler = self._scheduler()
-        if not self._work.done:
+        scheduler, work = self._scheduler(), self._work
+        if not work.done:
             scheduler.poll()
-        return self._work.done
+        if (done := work.done) and work.stamp:
+            work.stamp.observe()
+        return done
 
     @property
     def timing(self) -> Timing | None:
         """When it ran; `None` until then, and unless the device has `profile=True`."""
         timing: Timing | None = self._work.timing
+        if timing and self._work.stamp:
+            self._work.stamp.observe()
         return timing
 
     @_exclusive
@@ -116,5 +120,7 @@ def read_after(after: After, scheduler: Scheduler) -> tuple[Work, ...]:
         other = each._work.scheduler
         if other is not scheduler and not (each._work.done or _on_one_loop(scheduler, other)):
             raise ArgumentError(f"{each!r} belongs to another event loop", parameter="after")
+        if other is not scheduler and not scheduler.keeps_clocks and each._work.stamp:
+            each._work.stamp.export()
         works.append(each._work)
     return tuple(works)

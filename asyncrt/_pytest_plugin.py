@@ -32,12 +32,18 @@ _DEVICE_NAME = re.compile(r"cpu|(cuda|rocm)(:[0-9]+)?")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.getgroup("asyncrt").addoption(
+    group = parser.getgroup("asyncrt")
+    group.addoption(
         "--asyncrt-device",
         action="append",
         metavar="NAMES",
         help="run each test that uses asyncrt_device on each of these, such as cpu,cuda "
         "(default: $ASYNCRT_DEVICE, else the first GPU, else the CPU)",
+    )
+    group.addoption(
+        "--asyncrt-sanitize",
+        action="store_true",
+        help="open asyncrt_device with sanitize=True, unless a test's mark says otherwise",
     )
 
 
@@ -68,7 +74,7 @@ def _session(config: pytest.Config) -> Session:
     from ._harness.session import Session
 
     if _SESSION not in config.stash:
-        config.stash[_SESSION] = Session()
+        config.stash[_SESSION] = Session(sanitize=config.getoption("asyncrt_sanitize"))
         config.add_cleanup(config.stash[_SESSION].engines.close)
     return config.stash[_SESSION]
 

@@ -29,6 +29,7 @@ from ._operations.launch import KernelWork
 from ._operations.replay import Replay
 from ._part import AnyDevice, Part
 from ._placed import Placed, find_accesses, make_run, pack_call
+from ._ranges import layout_if_gapped
 from ._resources.allocation import Span
 from ._resources.runtime import Runtime
 from ._scheduler.native import holds_lock
@@ -225,6 +226,7 @@ class BaseQueue(Part[AnyDevice]):
         if (viewed := span_of_view(array)) and _is_reachable(viewed):
             work.declare(reads=(viewed,))  # which earlier work may still write, or spoil
             work.needs_head = True
+            self._note_views(work, [array])
         return self._submit(work, after)
 
     @overload
@@ -299,7 +301,16 @@ class BaseQueue(Part[AnyDevice]):
             raise ArgumentError(message, parameter="function")
         spans = (each._span if isinstance(each, Buffer) else span_of_view(each) for each in args)
         used = tuple(span for span in spans if span and _is_reachable(span))
-        return self._submit(Call(self._runtime, function, args, used), after)
+        self._note_views(work := Call(self._runtime, function, args, used), args)
+        return self._submit(work, after)
+
+    def _note_views(self, work: Work, given: Iterable[Any]) -> None:
+        if self._runtime.options.sanitize:
+            work.views = {
+                span: (layout_if_gapped(x.shape, x.strides, x.itemsize), x.flags.writeable)
+                for x in given
+                if (span := span_of_view(x))
+            }
 
     @exclusive
     def run(

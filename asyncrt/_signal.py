@@ -35,6 +35,11 @@ class Signal:
 
     @property
     def value(self) -> int:
+        value = self._read()
+        self._runtime.scheduler.observe_signals()
+        return value
+
+    def _read(self) -> int:
         if self._runtime.scheduler.state is State.FORKED:
             raise self._runtime.scheduler.ending_error()
         return int(self._cell.shared.value)
@@ -44,7 +49,7 @@ class Signal:
         """Raises the value to `n`. It never goes down: a lower `n` is an `ArgumentError`."""
         signals = self._runtime.signals
         with signals.lock:
-            if (n := read_count(n, "n")) < (value := self.value):
+            if (n := read_count(n, "n")) < (value := self._read()):
                 message = f"a signal only grows, and this one is at {value}, past {n}"
                 raise ArgumentError(message, parameter="n")
             signals.store(self._cell, n)
@@ -54,7 +59,7 @@ class Signal:
     def add(self, n: int = 1) -> None:
         signals = self._runtime.signals
         with signals.lock:
-            signals.store(self._cell, read_count(self.value + read_count(n, "n"), "the sum"))
+            signals.store(self._cell, read_count(self._read() + read_count(n, "n"), "the sum"))
         signals.announce(self._cell)
 
     @exclusive

@@ -88,7 +88,7 @@ class WarmEngines:
         if options.core_dump or options.standby:  # such engines are not passed on
             return Lifecycle(options, loop)
         settings = options.isolated, options.profile, options.cores, options.locate_faults
-        kind = options.backend, options.ordinal, settings
+        kind = options.backend, options.ordinal, options.sanitize, settings
         idle = self._idle.pop(kind, None)
         if idle and idle.engine.ending:
             idle.end()

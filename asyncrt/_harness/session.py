@@ -35,8 +35,9 @@ Test = Callable[..., Any]
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, sanitize: bool) -> None:
         self.engines = WarmEngines()
+        self.defaults = {**_DEFAULTS, "sanitize": sanitize}
         self._probed: dict[str | None, DeviceInfo | str] = {}
 
     def probe(self, name: str | None) -> DeviceInfo | str:
@@ -44,7 +45,7 @@ class Session:
 
         async def try_it() -> DeviceInfo | str:
             try:
-                async with await self.engines.open_device(name, **_DEFAULTS) as device:
+                async with await self.engines.open_device(name, **self.defaults) as device:
                     return device.info
             except DeviceUnavailableError as error:
                 return str(error)
@@ -60,7 +61,7 @@ class Trial:
 
     def __init__(self, session: Session, name: str, options: Mapping[str, Any]) -> None:
         self._engines, self._name = session.engines, name
-        self._options = {**_DEFAULTS, **options}
+        self._options = {**session.defaults, **options}
         self._device: BaseDevice[Any] | None = None
         self._failed = False
 

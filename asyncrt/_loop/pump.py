@@ -142,6 +142,9 @@ class Pump:
                     earlier = earlier.preceding
                 await self.outlast(earlier or lane.first)
 
+    async def drain_all(self) -> None:
+        await self.drain(each for each in self._scheduler.lanes.values() if not each.is_background)
+
     def poll(self) -> bool:
         """With a whole slice of the agenda."""
         self._scheduler.behind = False

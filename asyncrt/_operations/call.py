@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -32,7 +33,14 @@ class Call(HostWork):
         self._called: Any = function, args
         self.context = contextvars.copy_context()
 
+    @property
+    def may_wait(self) -> bool:
+        """For other work, or for the rest of the program."""
+        return self.runtime.loop.blocking or inspect.iscoroutinefunction(self._called[0])
+
     async def run(self) -> Any:
+        if self.stamp:  # the function can tell the rest of the program how far it has got
+            self.stamp.observe()
         check_deadlock.set(self._refuse_deadlock)
         try:
             return await run_handler(self.runtime.loop, *self._called)

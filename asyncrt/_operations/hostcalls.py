@@ -80,6 +80,8 @@ class Hostcalls:
                 self._start_some(launch)
                 if runtime.closed or launch.done or self.outdated:
                     return
+                if launch.stamp:
+                    launch.stamp.note_hostcall()
                 handler = launch.handler(call.name, place[-1])
                 value = call.encode(await run_handler(runtime.loop, handler, call.arguments, self))
             except BaseException as error:

@@ -25,7 +25,9 @@ from .._scheduler.scheduler import State
 from .execution import Execution
 from .host import HostWork
 from .host_copies import HostCopies
+from .naming import changed_error
 from .outcome import Outcome
+from .snapshots import Part, Snapshot, only_read
 from .transfers import Commands
 
 _QUICK_NS = 250_000  # after a run this short, the next one's awaiter spins for as long
@@ -47,6 +49,8 @@ class Run(HostWork, Execution):
     _is_preparing = _had_grace = False
     _problem: AsyncRTError | None = None
     _copies: HostCopies | None = None
+    _snapshot: Snapshot | None = None
+    _change: BaseException | None = None  # that the snapshot shows
     _outcome: Outcome | None = None
     _spares: Sequence[Allocation] = ()
     _error: BaseException | None = None
@@ -103,6 +107,8 @@ class Run(HostWork, Execution):
                 return self._reach_arrays
             if span.allocation.host_only and not self._copies:
                 return self._copy_arrays
+        if self.runtime.options.sanitize and not self._snapshot and self._only_read():
+            return self._take_snapshot
         workers, engine = self.runtime.workers, self.runtime.supervisor.engine
         self._found = workers.find(engine, self._owner, self._priority)
         return None if self._found else functools.partial(workers.open, self._priority)
@@ -115,7 +121,7 @@ class Run(HostWork, Execution):
             self._problem = error.with_traceback(None)
         self._is_preparing = False
         if self.done:
-            self._copies = None
+            self._copies = self._snapshot = None
         self.runtime.scheduler.retry(self)
 
     async def _reach_arrays(self) -> None:
@@ -126,6 +132,19 @@ class Run(HostWork, Execution):
     async def _copy_arrays(self) -> None:
         await (copies := HostCopies(self.runtime, self)).copy_in()
         self._copies = copies
+
+    def _only_read(self) -> list[Part]:
+        """Of its arguments. A vendor's sanitizer would report the copies of unwritten bytes."""
+        is_timed = self.lane and self.number in self.lane.timed
+        if self.placement or is_timed or self.runtime.capabilities.is_under_vendor_sanitizer:
+            return []
+        arguments = set(self._call.spans)
+        parts = only_read((span for span in self.reads if span in arguments), self.writes)
+        return [part._replace(memory=self._reachable([part.memory])[0]) for part in parts]
+
+    async def _take_snapshot(self) -> None:
+        await (snapshot := Snapshot(self, self._only_read())).take()
+        self._snapshot = snapshot
 
     def _reachable(self, spans: list[Span]) -> list[Span]:
         return [*map(self._copies.of, spans)] if self._copies else spans
@@ -243,7 +262,7 @@ class Run(HostWork, Execution):
         worker.sizes = outcome.sizes or worker.sizes
         # The first array may import its library, and make this process a context.
         outcome.is_slow = len(outcome.body) > _SMALL_BYTES or bool(outcome.sizes and is_first)
-        if self._copies or self.guarded or not self._load_at_once(outcome):
+        if self._copies or self._snapshot or self.guarded or not self._load_at_once(outcome):
             HostWork.start(self)
         else:
             runtime.scheduler.complete(self)
@@ -273,6 +292,8 @@ class Run(HostWork, Execution):
             await runtime.pump.outlast(piece)
             if piece.failure:
                 raise piece.exception()
+        if self._snapshot and (change := await self._snapshot.find_change()):
+            self._change = changed_error(self, *change)
         if self._copies:
             await self._copies.copy_out()
         if self._load_at_once(outcome):
@@ -291,6 +312,7 @@ class Run(HostWork, Execution):
         if not finished:
             return []
         errors = self.broken_guards() if self.scratch else []
+        errors += [self._change] if self._change else []
         self.raised = self._error is not None and not errors
         return errors if self._error is None else [*errors, self._error]
 
@@ -322,7 +344,7 @@ class Run(HostWork, Execution):
 
     def start_over(self) -> None:
         self._leave()
-        self._copies = self._outcome = self._error = self._printed = None
+        self._copies = self._outcome = self._error = self._printed = self._snapshot = None
         self._spares = []
         self.runtime.scheduler.take_back(self)
 
@@ -344,4 +366,4 @@ class Run(HostWork, Execution):
         self._leave()
         super().ended()
         self._call = self._copies = self._outcome = self._error = self.placement = None
-        self._spares, self._printed = [], None
+        self._spares, self._printed, self._snapshot, self._change = [], None, None, None

@@ -11,13 +11,13 @@ from .._scheduler.work import Work
 from .host import HostWork
 from .transfers import Commands
 
-_NAME = "wait for a stream"
+STREAM_WAIT = "wait for a stream"
 
 
 class _WaitOnHost(HostWork):
     """An isolated engine cannot wait for an event of this process."""
 
-    name = _NAME
+    name = STREAM_WAIT
 
     def __init__(self, runtime: Runtime, event: Event) -> None:
         super().__init__(runtime)
@@ -48,7 +48,7 @@ def follow_stream(runtime: Runtime, stream: int) -> Work:
     if event and runtime.options.isolated:
         work = _WaitOnHost(runtime, event)
     else:
-        work = Commands(commands.wait(event.handle) if event else b"", event, _NAME)
+        work = Commands(commands.wait(event.handle) if event else b"", event, STREAM_WAIT)
     lane = runtime.scheduler.open_lane("(other streams)")  # its own, so that it holds nothing up
     lane.serial = 0  # they share one track of a trace
     runtime.scheduler.submit(lane, work)

@@ -79,6 +79,22 @@ class Borrowed(Allocation):
             user = work.describe() if work.lane else "a call"
             raise ArgumentError(f"a tensor was resized while {user} needed it")
 
+    def follow(self, span: Span) -> Callable[[], bool] | None:
+        """Tells later whether the span is still this array's, without keeping it alive."""
+        if self.contents is not self.scheduler.foreign_memory.contents:
+            return None  # one of our exports, whose contents go with it
+        owner = self.keeps if getattr(self.keeps, "base", None) is None else self.keeps.base
+        try:
+            reference = weakref.ref(owner)
+        except TypeError:
+            reference = weakref.ref(self)
+        start = span.start
+
+        def is_same() -> bool:
+            return (owner := reference()) is not None and start in (_extent(owner) or [start])
+
+        return is_same
+
     def note_spoiled(self, work: Work, span: Any) -> None:
         memory: ForeignMemory = work.scheduler.foreign_memory
         if self.contents is memory.contents:

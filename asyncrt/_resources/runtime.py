@@ -27,14 +27,16 @@ MAX_QUEUES = 1000  # the remaining lanes are the runtime's own
 
 
 class Runtime:
+    scheduler_type, pump_type = Scheduler, Pump
+
     def __init__(
         self, options: Options, loop: Loop, control: Control, supervisor: type[Supervisor]
     ) -> None:
         self.options, self.name, self.loop, self.control = options, options.name, loop, control
         self.capabilities = capabilities_of(options.backend)
         self.faults = faults_module(options.backend)
-        self.scheduler = Scheduler(options, control, self.faults.explain_code)
-        self.pump = Pump(loop, self.scheduler, control, self.capabilities.is_host)
+        self.scheduler = self.scheduler_type(options, control, self.faults.explain_code)
+        self.pump = self.pump_type(loop, self.scheduler, control, self.capabilities.is_host)
         self.supervisor = supervisor(options, loop, self.scheduler, control)
         self.host_pool = self.device_pool = Pool(self.supervisor, on_host=True)
         if not self.capabilities.is_host:

@@ -75,6 +75,7 @@ class Scheduler(_Scheduler):
     state: State
     pump: Pump
     observer: Observer | None = None
+    keeps_clocks = False  # to find races between queues
     foreign_memory: Any  # told when other libraries' memory is spoiled
     loss: DeviceLostError | None = None  # the error with which the device was lost
 
@@ -291,6 +292,12 @@ class Scheduler(_Scheduler):
         failure.number, failure.queue = native.next_number(), lane.serial
         self.ledger.publish(failure.error)
         self.ledger.add(failure)
+
+    def observe_signals(self) -> None:
+        """The program has read a signal. Only a sanitizing device cares."""
+
+    def observe_pending(self) -> None:
+        """Likewise, it has read how much work is pending."""
 
     def fail_doomed(self) -> None:
         """All that waits for a failure, however long that takes."""

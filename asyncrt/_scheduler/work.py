@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._engine.control import Message
 from .._errors import DependencyError
 from . import native
+from .clocks import NOTHING, Clock, Stamp, Timeline
 from .failures import Failure, headline
 
 NO_TIMEOUT = -1.0
@@ -44,6 +45,11 @@ class Work(_Work):
     refusal = 0  # the driver's code, if it refused a command
     cause: Failure | None = None  # as it concludes: the failure that makes its result worthless
     notes: Sequence[str] = ()  # for its `DependencyError`
+    is_stamped = False  # a profiler times it, though it is `internal`
+    # These are for a sanitizing device. Some spans stand for `numpy()` views, which may have gaps
+    # and may not be writable.
+    stamp: Stamp | None = None
+    views: Mapping[Any, tuple[object, bool]] = {}
 
     def build(self) -> bytes | None:
         """Its commands, or `None` if it must wait. It may be asked again, and may raise to fail."""
@@ -112,6 +118,10 @@ class Lane(_Lane):
     # Once set, it makes the error for all work that has not started, from a description of that.
     rejection: Callable[[str], BaseException] | None = None
     shared_failure: Failure | None = None  # of rejected work that need not be told apart
+    # These are for a sanitizing device.
+    timeline: Timeline | None = None
+    clock: Clock = NOTHING  # of its last work that has one
+    holders = 0  # its work that is a gate, or has no clock yet
 
     @property
     def has_backlog(self) -> bool:

@@ -28,7 +28,8 @@ from .._scheduler.scheduler import State
 from .._scheduler.work import Lane
 from . import arrays
 from .captures import Captures
-from .dlpack import place_of
+from .dlpack import place_of, trace_memory
+from .races.scheduler import SanitizingScheduler
 
 LANE_NAME = "(direct calls)"
 # How long another thread waits for an event loop to say whether a call has failed. The loop may
@@ -97,7 +98,12 @@ class DirectCalls(native.Streams):
         if chosen is not None:
             current = arrays.read_stream(chosen)
         stream = (arrays.ambient_stream(ordinal) or 0) if current is None else current
-        self.issue(call, stream)
+        scheduler = runtime.scheduler
+        if isinstance(scheduler, SanitizingScheduler) and not runtime.sharing.capture_of(stream):
+            trace = functools.partial(trace_memory, runtime)
+            scheduler.issue(call, LANE_NAME, trace, lambda: self.issue(call, stream))
+        else:
+            self.issue(call, stream)
         given = (array for array, _ in map(arrays.unwrap, args))
         tensors = [each for each in given if arrays.is_tensor(each)]
         if not tensors or (chosen is None and not stream):

@@ -114,6 +114,15 @@ def borrow_on(stream: int, runtime: Runtime, array: Any, strided: bool) -> Borro
     return _borrowing(allocation, view)
 
 
+def trace_memory(runtime: Runtime, span: Span) -> Span:
+    """A direct call's span, as queued work would have it."""
+    if type(loose := span.allocation) is not Borrowed or loose.address or not span.size:
+        return span
+    allocation = _allocation_for(runtime, arrays.View(span.start, _BYTE, (span.size,), None, None))
+    allocation.itemsize, allocation.lead, allocation.gaps = loose.itemsize, loose.lead, loose.gaps
+    return Span(allocation, span.start - allocation.shift, span.end - allocation.shift)
+
+
 def borrow(runtime: Runtime, array: Any, strided: bool = False) -> Borrowing:
     """For work that follows what the array's library now has on its current stream."""
     check_place(runtime, array)

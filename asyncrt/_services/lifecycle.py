@@ -34,6 +34,7 @@ from .housekeeping import Housekeeper
 from .locating import Evidence
 from .modules import Modules
 from .profiling import Profiler
+from .races.scheduler import SanitizingRuntime
 from .recovery import Recovery
 from .successor import Successor
 
@@ -50,7 +51,8 @@ class Lifecycle:
     supervisor_type = Supervisor
 
     def __init__(self, options: Options, loop: Loop, control: Control | None = None) -> None:
-        runtime = self.runtime = Runtime(options, loop, control or Control(), self.supervisor_type)
+        kind = SanitizingRuntime if options.sanitize else Runtime
+        runtime = self.runtime = kind(options, loop, control or Control(), self.supervisor_type)
         self.modules, self.feeds = Modules(runtime), Feeds(loop)
         self.recovery = Recovery(runtime, self.modules)
         self.housekeeper = Housekeeper(runtime, self.modules)

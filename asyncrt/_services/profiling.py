@@ -77,7 +77,7 @@ class Profiler:
 
     def starting(self, work: Work, built: bytes) -> bytes:
         assert work.lane and self._stamps
-        if work.internal and not isinstance(work, _Calibration):
+        if work.internal and not (work.is_stamped or isinstance(work, _Calibration)):
             return built
         place = (work.lane.index * _SLOTS + work.lane.next_sequence % _SLOTS) * _STAMPS.size
         _STAMPS.pack_into(self._stamps.view(), place, 0, 0)
