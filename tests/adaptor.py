@@ -53,7 +53,8 @@ class Caller:
 
 # A thousand threads that end together fight over the GIL for minutes.
 MAX_THREADS = 300
-_thread, _callers, _process = threading.local(), set(), os.getpid()
+_thread, _callers = threading.local(), set()
+_process = None  # in which the test began
 
 
 def interruptible_sleep(park):
@@ -272,6 +273,8 @@ def replacements():
 
 def run(main):
     """As `trio.run`, with blocking devices."""
+    global _process
+    _process = os.getpid()
     with contextlib.ExitStack() as patches:
         for owner, attributes in replacements().items():
             patches.enter_context(mock.patch.multiple(owner, create=True, **attributes))
