@@ -236,7 +236,7 @@ class BaseDevice(Generic[_Queue]):
         if readonly:
             allocation = await pool.allocate_protectable(nbytes)
         else:
-            allocation = await pool.allocate(nbytes, runtime.options.checked)
+            allocation = await pool.allocate(nbytes, pool.is_checked)
         allocation.on_host, allocation.itemsize = memory == "host", dtype.itemsize
         allocation.label = f"buffer {dtype}{list(shape)} at {allocation.address:#x}"
         pool.enrol(allocation)
@@ -255,7 +255,7 @@ class BaseDevice(Generic[_Queue]):
 
     async def _empty(self, shape: ShapeLike, dtype: DType, memory: Memory) -> Buffer[Self]:
         buffer = await self._allocate(shape, dtype, memory)
-        if self._runtime.options.checked:
+        if self._pool_of(memory).is_checked:
             await self._initialise(
                 buffer, lambda: transfers.Fill(self._runtime, buffer._span, poison(buffer.dtype))
             )
@@ -338,6 +338,7 @@ class BaseDevice(Generic[_Queue]):
         if scheduler.state is State.FORKED:
             raise scheduler.ending_error()
         sizes = [size for pool in runtime.pools for size in pool.live_sizes()]
+        scheduler.observe_pending()
         recoveries = runtime.supervisor.recoveries
         counts = scheduler.pending, scheduler.completed, scheduler.failed, recoveries
         return DeviceStatistics(
@@ -355,8 +356,7 @@ class BaseDevice(Generic[_Queue]):
         self._lifecycle.profiler.save(path)
 
     async def _synchronize(self) -> None:
-        lanes = self._runtime.scheduler.lanes.values()
-        await self._runtime.pump.drain(each for each in lanes if not each.is_background)
+        await self._runtime.pump.drain_all()
         if self._lifecycle.calls:
             await self._lifecycle.calls.outlast_replays()
         if (error := self._runtime.scheduler.ledger.take_unreceived()) is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 
@@ -16,3 +17,8 @@ class Capabilities(NamedTuple):
     dumps_core: bool = False  # its driver can, and its faults.py is a `LoggedFaultsModule`
     max_threads_per_axis: int | None = None  # of a whole grid
     tensor_maps_since: int | None = None  # the number in the first architecture that has them
+    sanitizer_variable: str | None = None  # its vendor's sanitizer sets this for what it runs
+
+    @property
+    def is_under_vendor_sanitizer(self) -> bool:
+        return self.sanitizer_variable is not None and self.sanitizer_variable in os.environ

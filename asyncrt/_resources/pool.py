@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from .._backends import capabilities_of
 from .._engine import memory
 from .._engine.memory import GRANULE, Descriptor, Mapping, round_up
 from .._errors import OutOfMemoryError
@@ -22,6 +23,7 @@ from .free_list import FreeList
 from .supervisor import Supervisor
 
 ALIGNMENT = 256
+_VECTOR_BYTES = 16
 RESERVE_BYTES = 64 << 20  # of unused slabs, which a pool keeps
 _SMALLEST_SLAB, _LARGEST_SLAB = 4 << 20, 128 << 20
 # Larger blocks get a slab to themselves, so that a small block never pins a large slab.
@@ -40,6 +42,11 @@ class Pool:
     def __init__(self, supervisor: Supervisor, on_host: bool) -> None:
         self._supervisor, self._on_host = supervisor, on_host
         self._scheduler, self._loop = supervisor.scheduler, supervisor.loop
+        options = supervisor.options
+        # A vendor's sanitizer knows only the driver's allocations. So each block is then a new one.
+        self.is_exact = not on_host and capabilities_of(options.backend).is_under_vendor_sanitizer
+        # Of users' buffers. Guards and poison would hide overruns and unwritten bytes from it.
+        self.is_checked = options.checked and not (self.is_exact and options.sanitize)
         self.slabs: list[Slab] = []
         self.held_bytes = 0
         self.on_surplus: Callable[[], None] = lambda: None  # from any thread or finalizer
@@ -104,20 +111,30 @@ class Pool:
         self._live[allocation.block.address] = weakref.ref(allocation), allocation.nbytes
 
     async def allocate(self, nbytes: int, guarded: bool = False) -> Allocation:
+        if self.is_exact:
+            return await self._allocate_alone(nbytes, guarded, protectable=False)
         return self.take(nbytes, guarded) or await self._loop.to_completion(
             lambda: self._allocate(nbytes, guarded), "asyncrt-allocation"
         )
 
     async def allocate_protectable(self, nbytes: int) -> Allocation:
         """In a slab of its own. Filling it then leaves no other read-only buffer open to writes."""
+        return await self._allocate_alone(nbytes, guarded=False, protectable=True)
+
+    async def _allocate_alone(self, nbytes: int, guarded: bool, protectable: bool) -> Allocation:
+        size = needed = max(nbytes, 1) + 2 * GUARD_BYTES * guarded
+        if protectable or self._supervisor.options.isolated:  # such memory comes in granules
+            size = round_up(needed, GRANULE)
+        # It then ends with its slab, or as nearly as the widest load of a thread allows.
+        lead = (size - needed) // _VECTOR_BYTES * _VECTOR_BYTES if self.is_exact else 0
 
         async def allocate() -> Allocation:
-            size, slab = round_up(max(nbytes, 1), GRANULE), None
+            slab = None
             while slab is None:
-                slab = await self._acquire_or_make_room(size, size, nbytes, protectable=True)
+                slab = await self._acquire_or_make_room(size, size, nbytes, protectable)
             slab.single_use, slab.blocks_out = True, 1
             self.add(slab)
-            return self._hand_out(Block(slab, slab.address, size), nbytes, guarded=False)
+            return self._hand_out(Block(slab, slab.address + lead, size - lead), nbytes, guarded)
 
         return await self._loop.to_completion(allocate, "asyncrt-allocation")
 

@@ -53,6 +53,8 @@ class Supervisor:
         self.no_dumps: str | None = None  # why the driver is not asked for them after all
         if self._capabilities.dumps_core and not options.core_dump and _DUMP_VARIABLE in os.environ:
             self.no_dumps = f"${_DUMP_VARIABLE} is set, so core dumps are left as they are"
+        if self._capabilities.is_under_vendor_sanitizer:
+            self.no_dumps = "the driver dumps no core under compute-sanitizer"
         self.on_change: Callable[[], None] = lambda: None  # of what the engine holds
         self.standby_settled: Callable[[], Awaitable[None]] | None = None
         self.opened = self.thread_per_lane = False

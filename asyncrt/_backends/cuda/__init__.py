@@ -9,4 +9,5 @@ CAPABILITIES = Capabilities(
     shares_streams=True,
     dumps_core=True,
     tensor_maps_since=90,
+    sanitizer_variable="NV_SANITIZER_INJECTION_PORT_BASE",
 )
