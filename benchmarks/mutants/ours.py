@@ -22,7 +22,10 @@ async def _load(device, family, folder):
     if not family[0].subject.is_triton:
         path, places = sources.write_cuda(family, folder)
         module = await device.compile(path)
-        return [(module[place.symbol], place) for place in places]
+        return [
+            (module[f"{sources.namespace(mutant)}::{place.symbol}"], place)
+            for mutant, place in zip(family, places, strict=True)
+        ]
     compiled = [sources.compile_triton(mutant, folder) for mutant in family]
     return [((await device.load(each))[place.symbol], place) for each, place in compiled]
 

@@ -33,7 +33,7 @@ def write_cuda(family, folder):
         own = re.sub(r"#include .*", "", own).splitlines()
         start = len(lines) + 2
         places.append(Placed(_symbol(mutant), path.name, range(start, start + len(own))))
-        lines += [f"namespace in_{mutant.key} {{", *own, "}"]
+        lines += [f"namespace {namespace(mutant)} {{", *own, "}"]
     path.write_text("\n".join(lines) + "\n")
     return path, places
 
@@ -56,6 +56,10 @@ def compile_triton(mutant, folder):
     start = _TRITON_IMPORTS.count("\n") + 1
     place = Placed(path.stem, path.name, range(start, start + source.count("\n")))
     return triton.compile(kernel, GPUTarget("cuda", 80, 32)), place
+
+
+def namespace(mutant):
+    return f"in_{mutant.key}"
 
 
 def _symbol(mutant):
