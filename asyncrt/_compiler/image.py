@@ -79,6 +79,7 @@ class Preset:
     scratch_alignment: int
     divisors: Mapping[int, int]  # of integers and addresses, by the parameter's position
     constants: Mapping[int, object]  # likewise
+    only_loaded: frozenset[int] = frozenset()  # the positions of pointers that it never writes to
 
 
 @dataclass(frozen=True)

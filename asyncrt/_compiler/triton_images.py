@@ -13,6 +13,7 @@ from typing import Any
 
 from .._errors import CompileError
 from .image import Image, KernelInfo, ParameterInfo, Preset
+from .triton_reads import only_loaded
 from .types import POINTER_BYTES
 
 _NUMBERS = {  # NumPy's name, and the size
@@ -82,6 +83,8 @@ def _describe(compiled: Any, raw: KernelInfo) -> KernelInfo:
                 raise _refusal(compiled, f"{name} has the unknown attribute {attribute}")
             divisors[position] = value
     _check_hidden(compiled, sizes, [each.size for each in raw.parameters])
+    passed = (place for place, each in enumerate(parameters) if each.kind != "constant")
+    loaded = only_loaded(compiled.asm.get("ttir", ""))
     preset = Preset(
         metadata.shared,
         tuple(getattr(metadata, "cluster_dims", (metadata.num_ctas, 1, 1))),  # until 3.5
@@ -91,6 +94,7 @@ def _describe(compiled: Any, raw: KernelInfo) -> KernelInfo:
         metadata.global_scratch_align,
         divisors,
         constants,
+        frozenset(place for slot, place in enumerate(passed) if slot in loaded),
     )
     return dataclasses.replace(raw, parameters=tuple(parameters), preset=preset)
 

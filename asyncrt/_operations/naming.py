@@ -35,15 +35,22 @@ def name_argument(work: Work, span: Span) -> str:
     launch: Any = work
     if isinstance(work, Replay):
         launch = work.recording.steps[steps_using(work, span)["steps"][0]]
-    if not (isinstance(launch, KernelWork | LaunchStep) and launch.commands):
-        return ""
+    for place in arguments_at(launch, span) if isinstance(launch, KernelWork | LaunchStep) else ():
+        name = launch.function.parameters[place].name
+        return f"argument {place + 1}{f' {name!r}' if name else ''}, "
+    return ""
+
+
+def arguments_at(launch: KernelWork | LaunchStep, span: Span) -> list[int]:
+    """The positions of those that point to the span."""
     address = span.allocation.shown_address(span) + span.allocation.lead
     packed = launch.commands[commands.ARGUMENTS_OFFSET :]
-    for place, parameter in enumerate(launch.function.parameters, 1):
-        may_point = parameter.kind != "scalar" and parameter.size >= 8
-        if may_point and struct.unpack_from("=Q", packed, parameter.offset) == (address,):
-            return f"argument {place}{f' {parameter.name!r}' if parameter.name else ''}, "
-    return ""
+    return [
+        place
+        for place, each in enumerate(launch.function.parameters)
+        if packed and each.kind != "scalar" and each.size >= 8
+        if struct.unpack_from("=Q", packed, each.offset) == (address,)
+    ]
 
 
 def steps_using(work: Work, span: Span) -> dict[str, Any]:

@@ -158,6 +158,7 @@ class Run(HostWork, Execution):
         memory, spares = [], []
         for span in self._reachable(call.spans):
             memory.append((span.address, span.size))
+            span.mark(Mark.WRITTEN)  # or so it may be
             if isinstance(span.allocation, Borrowed) and span.allocation.ready:
                 events[span.allocation.ready.event.handle] = None
         if worker.sizes and sum(worker.sizes) <= _SPARE_BYTES:

@@ -348,3 +348,27 @@ async def test_no_other_device_looks_for_races(device):
     a, b, x = await set_up(device)
     a.fill(x, 1)
     assert not await races(b.fill(x, 1))
+
+
+@one_loop
+@pytest.mark.devices("cpu", "cuda")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+async def test_a_triton_kernel_reads_what_it_only_loads_through(device):
+    pytest.importorskip("triton")
+    tensor = pytest.importorskip("torch").tensor([0]).int()
+    from benchmarks.triton_cases import Launch
+
+    from .triton_pointers import winding
+
+    architecture = device.info.architecture.removeprefix("sm_")
+    launch = Launch(winding, (1,), tensor, 1, *[tensor] * 7, 2)
+    compiled = launch.compile(int(architecture) if architecture.isdigit() else 80)
+    kernel, (a, b, _) = (await device.load(compiled))["winding"], await set_up(device)
+    buffers, found = [*await device.zeros((8, 64), "i4")], []
+    for buffer in buffers:
+        reading = a.read(buffer)
+        found.append(await races(b.launch(kernel, buffers[0], 1, *buffers[1:], 2, grid=1)))
+        await reading
+    assert found == [False, False, *[True] * 6]
+    a.read(buffers[0])
+    assert await races(b.launch(kernel, buffers[0], 1, *buffers[1:], 2, grid=1, writes=buffers[0]))

@@ -73,7 +73,7 @@ def _how_to_only_read(use: Use) -> str | None:
     """For a use that is a write only because nothing says otherwise."""
     kind = use.user.kind if use.writes else None
     if kind in (KernelWork.name, Replay.name) and use.kernel:
-        remedy = "make the pointer const (tl.const in Triton), or name the buffer in reads="
+        remedy = "make the pointer const, or name the buffer in reads="
         return f"if {use.kernel} only reads it, {remedy}"
     if kind == Run.name:
         return f"if {use.kernel} only reads it, name it in reads="

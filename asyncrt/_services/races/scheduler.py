@@ -11,7 +11,7 @@ from __future__ import annotations
 import threading
 import types
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from typing import Any
 
 import trio
@@ -20,10 +20,7 @@ from ..._engine.control import Control
 from ..._loop.pump import Pump
 from ..._operations.call import Call
 from ..._operations.compared_launch import compare_if_needed
-from ..._operations.execution import Execution
 from ..._operations.launch import KernelWork
-from ..._operations.replay import Replay
-from ..._operations.steps import LaunchStep
 from ..._operations.stream_wait import STREAM_WAIT
 from ..._options import Options
 from ..._resources.allocation import Span
@@ -35,6 +32,7 @@ from ..._scheduler.failures import Failure
 from ..._scheduler.scheduler import Scheduler
 from ..._scheduler.work import Lane, Work
 from . import reports, uses
+from .accesses import accesses_of
 from .uses import Use, User
 
 
@@ -121,7 +119,7 @@ class SanitizingScheduler(Scheduler):
             self._add_talker(user)
         elif not lane.is_background:  # `place` orders itself
             with self._lock:
-                found = [*_uses_of(work, user, work.reads, work.writes)]
+                found = [(x.span, uses.make_use(user, *x)) for x in accesses_of(work)]
                 if not (race := _first_race(work, found)):
                     _record(found)
                 user.race = race
@@ -136,9 +134,9 @@ class SanitizingScheduler(Scheduler):
     ) -> None:
         """Makes a direct call, unless it raises a race. `trace` says whose memory a span is."""
         user = reports.introduce(call, queue)
-        spans = map(trace, call.reads), map(trace, call.writes)
         user.timeline, user.direct_call, call.stamp = self._direct, weakref.ref(call), user
-        found = [] if call.signals else [*_uses_of(call, user, *spans)]
+        traced = [x._replace(span=trace(x.span)) for x in accesses_of(call) if not call.signals]
+        found = [(x.span, uses.make_use(user, *x)) for x in traced]
         with self._lock:
             if race := _first_race(call, found):
                 raise race
@@ -161,23 +159,6 @@ def _stop_holding(lane: Lane, user: User) -> None:
 def _clocks_before(work: Work) -> list[Clock]:
     after = [each.stamp.clock for each in work.after if each.stamp and each.stamp.clock]
     return [work.lane.clock, *after] if work.lane else after
-
-
-def _uses_of(
-    work: Work, user: User, reads: Iterable[Span], writes: Iterable[Span]
-) -> Iterator[tuple[Span, Use]]:
-    kernel = work.title if isinstance(work, Execution) else None
-    kernels: dict[tuple[Span, bool], str | None] = {}
-    for step in work.recording.steps if isinstance(work, Replay) else ():
-        name = step.name if isinstance(step, LaunchStep) else None
-        kernels |= {(span, False): name for span in step.reads}
-        kernels |= {(span, True): name for span in step.writes}
-    for spans, declared in (writes, True), (reads, False):
-        for span in spans:
-            if span.size:
-                gaps, is_writable = work.views.get(span, (None, True))
-                name = kernels.get((span, declared), kernel)
-                yield span, uses.make_use(user, span, declared and is_writable, name, gaps)
 
 
 def _first_race(work: Work, found: list[tuple[Span, Use]]) -> BaseException | None:
