@@ -33,7 +33,7 @@ from ._operations.large_transfers import write_attempts
 from ._operations.stream_wait import follow_stream
 from ._placed import Placed, make_run, pack_call
 from ._queue import BaseQueue, make_upload
-from ._resources.allocation import GUARD_BYTE, GUARD_BYTES
+from ._resources.allocation import GUARD_BYTE, GUARD_BYTES, Mark
 from ._resources.placements import Placement
 from ._resources.pool import Pool
 from ._resources.programs import Program, Variable
@@ -155,7 +155,7 @@ class BaseDevice(Generic[_Queue]):
             raise ArgumentError(message, parameter="hostcalls")
 
         def build() -> tuple[Image, Sources]:
-            request = make_request(source, checked=self._runtime.options.checked, **settings)
+            request = make_request(source, **self._strictness(), **settings)
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
             sources = Sources(request)  # before a header can change
             return compiler.compile(request), sources
@@ -165,19 +165,23 @@ class BaseDevice(Generic[_Queue]):
     async def _load(self, image: Loadable, signatures: Mapping[str, str] | None) -> Program:
         def inspect() -> tuple[Image, Sources]:
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
-            checked = self._runtime.options.checked
+            strictness = self._strictness()
             if not triton_images.is_compiled_kernel(image):
-                return compiler.inspect(*read_image(image, signatures), checked), Sources()
+                return compiler.inspect(*read_image(image, signatures), **strictness), Sources()
             if signatures is not None:
                 message = "load() takes no signatures= with a kernel of Triton's, which has its own"
                 raise ArgumentError(message, parameter="signatures")
             return triton_images.image_of(
                 image,
-                lambda binary: compiler.inspect(binary, {}, checked),
+                lambda binary: compiler.inspect(binary, {}, **strictness),
                 as_ptx=self._runtime.capabilities.is_host,
             ), Sources()
 
         return await self._install(inspect, {})
+
+    def _strictness(self) -> dict[str, bool]:
+        options = self._runtime.options
+        return {"checked": options.checked, "sanitize": options.sanitizes_kernels}
 
     async def _install(
         self, make: Callable[[], tuple[Image, Sources]], hostcalls: Mapping[str, Any]
@@ -259,6 +263,7 @@ class BaseDevice(Generic[_Queue]):
             await self._initialise(
                 buffer, lambda: transfers.Fill(self._runtime, buffer._span, poison(buffer.dtype))
             )
+            buffer._span.mark(Mark.UNWRITTEN)
         return buffer
 
     async def _zeros(self, shape: ShapeLike, dtype: DType, memory: Memory) -> Buffer[Self]:

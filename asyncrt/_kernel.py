@@ -7,12 +7,12 @@ import dataclasses
 import functools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 from ._arguments import Borrow, as_buffer, make_plan, one_or_several, pack_arguments
 from ._binding import extension
-from ._buffer import Array
+from ._buffer import Array, Buffer
 from ._engine import commands
 from ._errors import ArgumentError, AsyncRTError, public, refuse_pickling
 from ._geometry import (
@@ -29,6 +29,7 @@ from ._operations.copied_launch import CopiedLaunch
 from ._operations.direct import DirectCall
 from ._operations.injection import InjectedFault
 from ._operations.launch import KernelWork
+from ._operations.regions import Given
 from ._operations.stream_wait import mark_stream
 from ._part import DeviceLike
 from ._resources.allocation import Span
@@ -242,6 +243,8 @@ class Kernel(native.Callable):
             settings = *geometry, shape.cooperative
             work.commands = commands.launch(function.index, *settings, packed, maps)
         work.declare_arguments(spans, reads, writes)
+        if self._device._runtime.options.sanitizes_kernels and work.commands:
+            work.declare_regions([*_given(function, args, spans), *map(Given, (*writes, *reads))])
         if (preset := function.info.preset) and preset.scratch_bytes and work.commands:
             if kind is DirectCall:
                 message = f"{self.name}() needs scratch memory, which only queue.launch() gives it"
@@ -307,6 +310,16 @@ def _spans(device: DeviceLike, buffers: Array | Iterable[Array], name: str) -> t
         for each, strided in map(arrays.unwrap, one_or_several(buffers))
         if each is not None
     )
+
+
+def _given(
+    function: Function, args: tuple[object, ...], spans: Iterable[Span | None]
+) -> Iterator[Given]:
+    for at, (parameter, value, span) in enumerate(
+        zip(function.parameters, args, spans, strict=True)
+    ):
+        if span or (value is None and parameter.kind != "constant"):
+            yield Given(span, value.dtype if isinstance(value, Buffer) else None, parameter, at)
 
 
 def _stop(launch: Launch) -> None:

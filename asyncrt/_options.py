@@ -22,5 +22,10 @@ class Options:
     sanitize: bool = False
 
     @property
+    def sanitizes_kernels(self) -> bool:
+        """Each of their accesses is checked, as only the CPU can."""
+        return self.sanitize and self.backend == "cpu"
+
+    @property
     def name(self) -> str:
         return "cpu" if self.backend == "cpu" else f"{self.backend}:{self.ordinal}"

@@ -34,7 +34,7 @@ def _declarations(header: Path) -> str:
 
 def _extension(folder: Path, generated: Path) -> Extension:
     name = f"asyncrt._native.{folder.name}"
-    sources = sorted(map(str, folder.glob("*.c")))
+    sources = sorted(map(str, folder.rglob("*.c")))
     if (folder / "declarations.h").exists():
         ffi = FFI()
         ffi.cdef(_declarations(folder / "declarations.h"))

@@ -118,7 +118,13 @@ class Compiler(Protocol):
     def compile(self, request: Request) -> Image:
         """Goes through the disk cache."""
 
-    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+    def inspect(
+        self,
+        binary: bytes,
+        signatures: Mapping[str, str],
+        checked: bool = False,
+        sanitize: bool = False,
+    ) -> Image:
         """Describes an image from elsewhere. Only the CPU needs its compiler for that."""
 
 
@@ -221,6 +227,11 @@ class Stream(Protocol):
         """It may outlive its driver, so this calls nothing of that."""
 
 
+class SanitizingDriver(Driver, Protocol):
+    def watch(self, address: int, size: int) -> None:
+        """Until it is unpinned, this memory's second half has the marks of its first."""
+
+
 class SharingDriver(Driver, Protocol):
     def create_stream(self, priority: int) -> Stream: ...
 
@@ -312,9 +323,12 @@ class LoggedFaultsModule(FaultsModule, Protocol):
 
 
 class LocatingModule(Protocol):
-    """It has the first of these, or the other two. They block, and raise `UnreadableError`."""
+    """It has the first two of these, or the others. They block, and raise `UnreadableError`."""
 
     def read_trace(self, binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Frame]: ...
+
+    def read_place(self, binary: bytes, place: int) -> Sequence[Frame]:
+        """Of a finding of its sanitizer's."""
 
     def read_dump(self, descriptor: int, modules: Collection[int] | None) -> list[Sighting]: ...
 

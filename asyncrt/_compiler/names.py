@@ -68,6 +68,11 @@ def function_name(symbol: str) -> str:
     return text[start:].lstrip("*&")
 
 
+def variable_name(symbol: str) -> str:
+    """`tile`, of the symbol of `transpose(float*)::tile`."""
+    return ((symbol.startswith("_Z") and _demangled_text(symbol)) or symbol).rpartition("::")[2]
+
+
 def _without_parameters(text: str) -> tuple[str, str]:
     """Also returns those, of a text that ends with their closing bracket."""
     depth = 0

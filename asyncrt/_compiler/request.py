@@ -38,6 +38,7 @@ def make_request(
     options: object = (),
     instantiate: object = (),
     checked: bool = False,
+    sanitize: bool = False,
 ) -> Request:
     """Reads the source if it is a file, so this blocks."""
     folders = [_folder(each) for each in _sequence("include_dirs", include_dirs)]
@@ -63,6 +64,7 @@ def make_request(
         options=tuple(_line("options", each) for each in _sequence("options", options)),
         instantiate=tuple(dict.fromkeys(map(_instance, _sequence("instantiate", instantiate)))),
         checked=checked,
+        sanitize=sanitize,
     )
 
 

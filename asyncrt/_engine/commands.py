@@ -9,8 +9,10 @@ from .._binding import native
 
 _ffi, _lib = native("core")
 _OPERANDS = struct.Struct("=IIQQQQ8x")
-_LAUNCH = struct.Struct("=II3III3HHHHB3B4x")
+_LAUNCH = struct.Struct("=II3III3HHHHB3BH2x")
 _TENSOR_MAP = struct.Struct("=Q5Q5IIIII")
+_REGION = struct.Struct("=QQI??10x")
+_NO_ARGUMENT = 0xFFFFFFFF
 _STEP_OFFSET = _ffi.offsetof("struct asyncrt_command", "launch", "step")
 
 ARGUMENTS_OFFSET = _LAUNCH.size
@@ -34,7 +36,20 @@ def launch(
     rest = _padded(arguments) + _padded(struct.pack(f"={len(tensor_maps)}H", *tensor_maps))
     head = _lib.ASYNCRT_LAUNCH, _LAUNCH.size + len(rest), *grid, shared_bytes, function, *block
     counts = len(arguments), 0, len(tensor_maps)
-    return _LAUNCH.pack(*head, *counts, cooperative, *(cluster or (0, 0, 0))) + rest
+    return _LAUNCH.pack(*head, *counts, cooperative, *(cluster or (0, 0, 0)), 0) + rest
+
+
+def region(
+    address: int, size: int, argument: int | None, is_writable: bool, holds_records: bool
+) -> bytes:
+    offset = _NO_ARGUMENT if argument is None else argument
+    return _REGION.pack(address, size, offset, is_writable, holds_records)
+
+
+def with_regions(launch: bytes, regions: Sequence[bytes]) -> bytes:
+    (kind, size, *middle, _), added = _LAUNCH.unpack_from(launch), b"".join(regions)
+    head = _LAUNCH.pack(kind, size + len(added), *middle, len(regions))
+    return head + launch[_LAUNCH.size :] + added
 
 
 def as_step(launch: bytes, index: int) -> bytes:

@@ -41,6 +41,7 @@ class Extent(NamedTuple):
     address: int
     size: int
     offset: int  # in the file
+    has_marks: bool = False  # its second half has one for each byte of the first
 
 
 class Mapping:
@@ -63,15 +64,15 @@ class SharedFile:
         self._size = 0
         self._lock = threading.Lock()
 
-    def map(self, size: int, commit: bool) -> Mapping:
+    def map(self, size: int, commit: bool, has_marks: bool = False) -> Mapping:
         """With `commit` the pages exist on return, so the system counts them as taken."""
-        size = round_up(size, GRANULE)
+        size = round_up(size, GRANULE) << has_marks
         with self._lock:
             offset, self._size = self._size, self._size + size
             os.ftruncate(self.descriptor.number, self._size)
         status = errno.EEXIST
         while status == errno.EEXIST:
-            extent = Extent(_chooser.choice(_ADDRESSES), size, offset)
+            extent = Extent(_chooser.choice(_ADDRESSES), size, offset, has_marks)
             status = _lib.asyncrt_map(extent.address, size, self.descriptor.number, offset)
         check(status)
         mapping = Mapping(extent)

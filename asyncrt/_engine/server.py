@@ -13,7 +13,14 @@ from typing import NamedTuple, ParamSpec, TypeVar, cast
 
 from .._backends import capabilities_of, driver_module
 from .._backends.evidence import Fault
-from .._backends.protocol import DeviceInfo, Function, ReplayingDriver, Settings, SharingDriver
+from .._backends.protocol import (
+    DeviceInfo,
+    Function,
+    ReplayingDriver,
+    SanitizingDriver,
+    Settings,
+    SharingDriver,
+)
 from .._binding import native
 from .._errors import AsyncRTError, DeviceUnavailableError, DriverError, OutOfMemoryError
 from .._functions.leases import Leases
@@ -159,6 +166,8 @@ class Server:
         except BaseException:
             self._unmap(extent)
             raise
+        if extent.has_marks:
+            cast(SanitizingDriver, self.driver).watch(extent.address, extent.size)
         self._shared.add(extent)
 
     @_request

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._engine import memory
-from .._resources.allocation import Span
+from .._resources.allocation import Mark, Span
 from .._resources.runtime import Runtime
 from .._scheduler.work import Work
 from .host import HostWork
@@ -108,6 +108,7 @@ class LargeTransfer(HostWork):
             array, dtype = as_bytes(array), np.dtype("u1")
         size = min(max(_PIECE // dtype.itemsize, 1) * dtype.itemsize, to.size)
         if to.allocation.host_visible:
+            to.mark(Mark.WRITTEN)
             for offset in range(0, to.size, 4 * size):
                 part = _host_array(to.part(offset, 4 * size), dtype)
                 await self._copy_on_host(part, array, offset // dtype.itemsize)

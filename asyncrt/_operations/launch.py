@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from .._backends.evidence import Sighting
 from .._engine import commands
@@ -24,16 +24,10 @@ from .._resources.programs import Function
 from .._resources.runtime import Runtime
 from .._resources.signals import Cell
 from .execution import Execution
+from .findings import Report
+from .kernel_launch import KernelLaunch
+from .regions import MAX_REGIONS, Given, Region
 from .transcript import Transcript
-
-
-class KernelLaunch(Protocol):
-    """A launch, or a step of a graph."""
-
-    @property
-    def function(self) -> Function: ...
-    @property
-    def shape(self) -> tuple[int, ...]: ...
 
 
 class KernelWork(Execution):
@@ -49,6 +43,7 @@ class KernelWork(Execution):
     signals: Sequence[Cell] = ()
     relocations: Sequence[tuple[int, Span]] = ()  # arguments, by offset, that a recovery moves
     copied: Sequence[tuple[int, Span]] = ()  # and those that the engine cannot reach
+    regions: Sequence[Region] = ()
 
     def declare_arguments(
         self, arguments: Sequence[Span | None], reads: tuple[Span, ...], writes: tuple[Span, ...]
@@ -58,11 +53,8 @@ class KernelWork(Execution):
             raise ArgumentError("writes= names a read-only buffer", parameter="writes")
         self.declare(reads, writes)
         for parameter, span in zip(self.function.parameters, arguments, strict=True):
-            pointer = span and (parameter.offset, span.part(span.allocation.lead, 0))
-            if pointer and pointer[1].allocation.relocatable:
-                self.relocations = [*self.relocations, pointer]
-            elif pointer and pointer[1].allocation.host_only:
-                self.copied = [*self.copied, pointer]
+            if span:
+                self._point(parameter.offset, span.part(span.allocation.lead, 0))
             # A tensor map's type does not say whether the kernel stores through it.
             is_const = parameter.const or (span and span.allocation.readonly and parameter.size > 8)
             if span and (is_const or any(named.covers(span) for named in reads)):
@@ -77,6 +69,28 @@ class KernelWork(Execution):
             elif span:
                 self.declare(writes=(span,))
         self.declare(reads=(self.function.module.state,))
+
+    def _point(self, offset: int, span: Span) -> None:
+        """The command has the span's address there, counted from its arguments."""
+        if span.allocation.relocatable:
+            self.relocations = [*self.relocations, (offset, span)]
+        elif span.allocation.host_only:
+            self.copied = [*self.copied, (offset, span)]
+
+    def declare_regions(self, given: Sequence[Given]) -> None:
+        """For the CPU's sanitizer, once the arguments have been declared."""
+        given, packed = given[:MAX_REGIONS], []
+        for each in given:
+            span, argument = each.span, each.parameter and each.parameter.offset
+            is_writable = bool(span and any(x.covers(span) for x in self.writes))
+            bounds = (span.address, span.size) if span else (0, 0)
+            if span:
+                self._point(
+                    len(self.commands) + sum(map(len, packed)) - commands.ARGUMENTS_OFFSET, span
+                )
+            packed.append(commands.region(*bounds, argument, is_writable, each.holds_records))
+        self.commands = commands.with_regions(self.commands, packed)
+        self.regions = [each.region() for each in given]
 
     def prepare(self) -> None:
         """Just before it is submitted."""
@@ -107,6 +121,9 @@ class KernelWork(Execution):
     def launches(self) -> Sequence[KernelLaunch]:
         return [self]
 
+    def launch_at(self, step: int) -> KernelLaunch:
+        return self
+
     def function_seen(self, sighting: Sighting) -> Function | None:
         return self.function
 
@@ -118,6 +135,7 @@ class KernelWork(Execution):
         """New work that does the same to copies of its `host_only` arrays. It has no spans yet."""
         piece, copied = KernelWork(), [(offset, copy_of(span)) for offset, span in self.copied]
         piece.commands, piece.relocations = relocate(self.commands, copied), self.relocations
+        piece.regions = self.regions
         return piece
 
     def build(self) -> bytes | None:
@@ -206,6 +224,8 @@ class KernelWork(Execution):
         hostcalls = transcript.hostcalls
         if transcript.garbled or (hostcalls and hostcalls.garbled):
             errors.append(self.error(MemoryFaultError, "overwrote one of its own messages"))
+        if finding := transcript.finding:
+            errors.append(Report(self, self.launch_at(finding.step), finding).error())
         if transcript.assertion:
             expression, file, line, place = transcript.assertion
             count = max(status.asserted, 1)
@@ -248,11 +268,3 @@ def relocate(launch: bytes, pointers: Sequence[tuple[int, Span]]) -> bytes:
     for offset, span in pointers if command else ():
         struct.pack_into("=Q", command, commands.ARGUMENTS_OFFSET + offset, span.address)
     return bytes(command)
-
-
-def agrees(launch: KernelLaunch, sighting: Sighting) -> bool:
-    return (
-        sighting.module in (None, launch.function.module.instance.handle)
-        and sighting.kernel in (None, launch.function.info.symbol)
-        and sighting.shape in (None, launch.shape)
-    )

@@ -17,7 +17,8 @@ from .._resources.runtime import Runtime
 from .._resources.scripts import GraphIndex, Script, Scripts
 from .copied_launch import CopiedLaunch
 from .execution import MAX_GUARDED, place_of
-from .launch import KernelWork, agrees
+from .kernel_launch import agrees
+from .launch import KernelWork
 from .steps import LaunchStep, Locate, RecordedStep
 
 _Error = TypeVar("_Error", bound=KernelError)
@@ -185,6 +186,9 @@ class Replay(KernelWork):
 
     def culprits(self, sighting: Sighting) -> dict[str, Any]:
         return {"steps": [*self._launches_seen(sighting)]}
+
+    def launch_at(self, step: int) -> LaunchStep:
+        return next(iter(self._launches([step]).values()))
 
     def function_seen(self, sighting: Sighting) -> Function | None:
         found = {step.function for step in self._launches_seen(sighting).values()}

@@ -16,7 +16,7 @@ from typing import Any
 from .._errors import AsyncRTError, DriverError
 from .._functions.messages import LOADING_SECONDS, Body, Job, Kind, spin_until_readable
 from .._functions.pickling import NeedsImportError
-from .._resources.allocation import Allocation, Span
+from .._resources.allocation import Allocation, Mark, Span
 from .._resources.borrowed import Borrowed, Remote
 from .._resources.placements import PackedCall, Placement
 from .._resources.runtime import Runtime

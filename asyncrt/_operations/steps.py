@@ -42,7 +42,7 @@ class LaunchStep(RecordedStep):
         """From work that is never submitted."""
         self.function, self.name = launch.function, launch.function.name
         self.reads, self.writes, self.signals = launch.reads, launch.writes, launch.signals
-        self.commands = commands.as_step(launch.commands, index)
+        self.commands, self.regions = commands.as_step(launch.commands, index), launch.regions
         self._pointers = [*launch.relocations, *launch.copied]
         self.varies = bool(self.signals) or self._has_unsteady_memory()
 

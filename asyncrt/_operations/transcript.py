@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .._engine.control import Message, lib
 from .._loop import output
 from .._messages import payloads
+from .._messages.findings import Finding, decode_finding
 from .._resources.runtime import Runtime
 from .execution import Execution
 from .hostcalls import Hostcalls
@@ -19,6 +20,7 @@ class Transcript:
     # What the first thread to fail reported, and then its place.
     assertion: tuple[str, str, int, Sequence[int]] | None = None
     raised: tuple[int, str, Sequence[int]] | None = None
+    finding: Finding | None = None  # a graph's first
     hostcalls: Hostcalls | None = None
     stranded = garbled = False
     _decoder: codecs.IncrementalDecoder | None = None
@@ -41,6 +43,8 @@ class Transcript:
                 self.raised = *payloads.decode_raise(message.payload), message.place
             elif message.kind == lib.ASYNCRT_MESSAGE_STRANDED:
                 self.stranded = True
+            elif message.kind == lib.ASYNCRT_MESSAGE_FINDING:
+                self.finding = self.finding or decode_finding(message.payload, message.place[-1])
             else:
                 self.garbled = True
         except ValueError:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import enum
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +19,15 @@ GUARD_BYTES = 256
 GUARD_BYTE = b"\xa5"
 
 
+class Mark(enum.IntEnum):
+    """What the CPU's sanitizer knows of a byte, as in its sanitizer_abi.h. The engine keeps the
+    marks true of kernels, copies and fills, and the program of all else."""
+
+    OUTSIDE = 0
+    UNWRITTEN = 1
+    WRITTEN = 0xFF
+
+
 class Slab:
     def __init__(self, address: int, size: int, backing: Mapping | Descriptor | None) -> None:
         self.address, self.size = address, size
@@ -27,6 +38,10 @@ class Slab:
         self.shift: int | None = None  # once exported: from its addresses to this process's
         self.blocks_out = 0
         self.used_at = 0.0  # when a block was last handed out or returned
+
+    def mark(self, address: int, size: int, mark: Mark) -> None:
+        if isinstance(self.backing, Mapping) and self.backing.extent.has_marks:
+            ctypes.memset(address + self.size, mark, size)
 
 
 class Block(NamedTuple):
@@ -164,6 +179,10 @@ class Span(NamedTuple):
         if gaps := self.allocation.gaps:
             within = self[1:] == other[1:] and gaps == other.allocation.gaps
         return within and self.allocation.contents is other.allocation.contents
+
+    def mark(self, mark: Mark) -> None:
+        if block := self.allocation.block:
+            block.slab.mark(self.address, self.size, mark)
 
     def part(self, offset: int, size: int) -> Span:
         return Span(self.allocation, self.start + offset, min(self.start + offset + size, self.end))

@@ -11,7 +11,7 @@ from .._backends.protocol import Sharing
 from .._engine.memory import Descriptor
 from .._errors import AsyncRTError
 from .._interrupts import uninterruptible
-from .allocation import Slab, Span
+from .allocation import Mark, Slab, Span
 from .borrowed import Borrowed
 from .runtime import Runtime
 
@@ -22,6 +22,7 @@ def reveal(runtime: Runtime, span: Span) -> int:
     allocation, pool = span.allocation, runtime.device_pool
     if isinstance(allocation, Borrowed):
         return span.start + allocation.shift
+    span.mark(Mark.WRITTEN)  # or so it may be, from now on
     slab = allocation.block and allocation.block.slab
     if runtime.options.isolated and not allocation.host_visible:
         if not (slab and runtime.capabilities.shares_streams):

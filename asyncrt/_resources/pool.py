@@ -18,7 +18,7 @@ from .._engine.memory import GRANULE, Descriptor, Mapping, round_up
 from .._errors import OutOfMemoryError
 from .._interrupts import uninterruptible
 from .._loop import Event, Parked
-from .allocation import GUARD_BYTES, Allocation, Block, Pooled, Slab
+from .allocation import GUARD_BYTES, Allocation, Block, Mark, Pooled, Slab
 from .free_list import FreeList
 from .supervisor import Supervisor
 
@@ -80,6 +80,7 @@ class Pool:
             self._quarantine.append(block) if exported else self._put(block)
 
     def _put(self, block: Block) -> None:
+        block.slab.mark(block.address, block.size, Mark.OUTSIDE)
         if block.slab.single_use:
             block.slab.blocks_out = 0
         else:
@@ -102,6 +103,7 @@ class Pool:
     def _hand_out(self, block: Block, nbytes: int, guarded: bool) -> Allocation:
         allocation = Pooled(self._scheduler, block.address + guarded * GUARD_BYTES, nbytes)
         allocation.block, allocation.give_back, allocation.guarded = block, self._give_back, guarded
+        block.slab.mark(allocation.address, nbytes, Mark.WRITTEN)
         return allocation
 
     def enrol(self, allocation: Allocation) -> None:
@@ -227,9 +229,12 @@ class Pool:
                 if size > supervisor.info.memory_bytes:
                     return None
                 return Slab(*await self._allocate_on_device(size, protectable))
-            if size > memory.available_bytes():  # the kernel would agree, then kill a process
+            has_marks = supervisor.options.sanitizes_kernels
+            if (
+                size << has_marks > memory.available_bytes()
+            ):  # the kernel would agree, then kill a process
                 return None
-            mapping = await self._loop.in_thread(supervisor.control.file.map, size, True)
+            mapping = await self._loop.in_thread(supervisor.control.file.map, size, True, has_marks)
             await supervisor.request("share", mapping.extent)
             return Slab(mapping.extent.address, size, mapping)
         except OutOfMemoryError:

@@ -20,7 +20,8 @@ from .._engine.dumps import Dump
 from .._engine.hosting import ChildEngine, EngineDiedError
 from .._errors import AsyncRTError
 from .._operations.execution import Execution
-from .._operations.launch import KernelWork, agrees
+from .._operations.kernel_launch import agrees
+from .._operations.launch import KernelWork
 from .._operations.replay import Replay
 from .._operations.run import Run
 from .._resources.programs import Function

@@ -27,6 +27,16 @@ struct asyncrt_launch {
     uint16_t tensor_maps;
     uint8_t cooperative;
     uint8_t cluster[3]; /* zeros for none */
+    uint16_t regions;   /* so many `struct asyncrt_region` follow the tensor maps' offsets */
+};
+
+/* For the CPU's sanitizer: a buffer or view that the launch was given. */
+struct asyncrt_region {
+    uint64_t address, size;
+    uint32_t argument;     /* the offset of the one that points there, or else past them all */
+    uint8_t is_writable;
+    uint8_t holds_records; /* structs or vectors, parts of which may rightly stay unwritten */
+    uint8_t padding[10];
 };
 
 /* What the engine makes a tensor map from. The innermost axis comes first, and none has gaps. */

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "declarations.h"
+#include "sanitizer/sanitizer.h"
 #include "worker.h"
 
 /* A claim is small enough to balance uneven blocks, and large enough for workers to stream through
@@ -26,6 +27,7 @@ struct job {
     const struct asyncrt_launch *launch;
     const void *arguments;
     struct asyncrt_cpu_grid_barrier *grid_barrier;
+    struct inspection *inspection; /* if the kernel is sanitized */
     uint32_t lane;
     uint64_t blocks, claim;
     /* Blocks start in order, so one may wait for an earlier one, as on a GPU. */
@@ -44,6 +46,31 @@ struct cpu {
     uint32_t helper_count;
     pthread_t helpers[];
 };
+
+static void run_blocks(struct worker *worker, struct job *job) {
+    const uint32_t *grid = job->launch->grid;
+    struct asyncrt_cpu_block *block = &worker->block;
+    for (;;) {
+        uint64_t at = atomic_fetch_add_explicit(&job->claimed, job->claim, memory_order_relaxed);
+        if (at >= job->blocks) return;
+        uint64_t count = job->blocks - at < job->claim ? job->blocks - at : job->claim;
+        struct asyncrt_cpu_index *index = &block->index;
+        *index = (struct asyncrt_cpu_index){at % grid[0], at / grid[0] % grid[1],
+                                            at / grid[0] / grid[1]};
+        while (count) {
+            uint32_t first_x = index->x;
+            block->last_x = (first_x + count < grid[0] ? first_x + count : grid[0]) - 1;
+            if (job->inspection && !inspection_begin_block(block)) return;
+            block_run(worker, 0, job->kernel->fast && block->last_x < ASYNCRT_CPU_FAST_BLOCKS);
+            count -= index->x - first_x + 1;
+            if (++index->x < grid[0]) continue;
+            index->x = 0;
+            if (++index->y < grid[1]) continue;
+            index->y = 0;
+            index->z++;
+        }
+    }
+}
 
 static void work_on(struct worker *worker, struct job *job) {
     const uint32_t *grid = job->launch->grid;
@@ -64,25 +91,9 @@ static void work_on(struct worker *worker, struct job *job) {
      * loses vector registers that it should keep. Here none holds anything of value. */
     job->kernel->current_thread();
 
-    for (;;) {
-        uint64_t at = atomic_fetch_add_explicit(&job->claimed, job->claim, memory_order_relaxed);
-        if (at >= job->blocks) return;
-        uint64_t count = job->blocks - at < job->claim ? job->blocks - at : job->claim;
-        struct asyncrt_cpu_index *index = &block->index;
-        *index = (struct asyncrt_cpu_index){at % grid[0], at / grid[0] % grid[1],
-                                            at / grid[0] / grid[1]};
-        while (count) {
-            uint32_t first_x = index->x;
-            block->last_x = (first_x + count < grid[0] ? first_x + count : grid[0]) - 1;
-            block_run(worker, 0, job->kernel->fast && block->last_x < ASYNCRT_CPU_FAST_BLOCKS);
-            count -= index->x - first_x + 1;
-            if (++index->x < grid[0]) continue;
-            index->x = 0;
-            if (++index->y < grid[1]) continue;
-            index->y = 0;
-            index->z++;
-        }
-    }
+    if (job->inspection) inspection_enter(job->inspection, block);
+    run_blocks(worker, job);
+    if (job->inspection) inspection_leave(block);
 }
 
 /* Of those with blocks unclaimed, the one with the least help. Under the lock. */
@@ -188,6 +199,18 @@ static int launch_cooperatively(struct cpu *cpu, struct worker *worker, struct j
     return team.error;
 }
 
+/* A sanitized launch takes no help, so that its blocks run in order. */
+static int launch_with_helpers(struct cpu *cpu, struct worker *worker, struct job *job) {
+    job->claim = job->blocks / (CLAIMS_PER_WORKER * (cpu->helper_count + 1)) + 1;
+    if (job->claim > MAX_CLAIM) job->claim = MAX_CLAIM;
+
+    bool shared = job->blocks > 1 && cpu->helper_count && !job->inspection;
+    if (shared) post(cpu, job);
+    work_on(worker, job);
+    if (shared) withdraw(cpu, job);
+    return 0;
+}
+
 static int open_lane(void *self, uint32_t lane, int32_t priority) { return 0; }
 
 static void close_lane(void *self, uint32_t lane) {
@@ -210,16 +233,10 @@ static int launch(void *self, uint32_t lane, uint64_t function, const struct asy
         memset(padded, 0, sizeof padded);
         job.arguments = memcpy(padded, arguments, launch->argument_bytes);
     }
-    if (launch->cooperative) return launch_cooperatively(cpu, worker, &job);
-
-    job.claim = job.blocks / (CLAIMS_PER_WORKER * (cpu->helper_count + 1)) + 1;
-    if (job.claim > MAX_CLAIM) job.claim = MAX_CLAIM;
-
-    bool shared = job.blocks > 1 && cpu->helper_count;
-    if (shared) post(cpu, &job);
-    work_on(worker, &job);
-    if (shared) withdraw(cpu, &job);
-    return 0;
+    if (job.kernel->sanitized) job.inspection = inspection_begin(cpu->host, job.kernel, launch, arguments);
+    int error = (launch->cooperative ? launch_cooperatively : launch_with_helpers)(cpu, worker, &job);
+    if (job.inspection) inspection_end(job.inspection, lane);
+    return error;
 }
 
 /* Memory that the system cannot back faults even here, and that is the lane's fault to report. */
@@ -244,6 +261,7 @@ static int copy(void *self, uint32_t lane, uint64_t to, uint64_t from, uint64_t 
     struct worker *worker = begin_copying(self, lane);
     if (!worker) return errno;
     memmove((void *)to, (const void *)from, bytes);
+    marks_copy(to, from, bytes);
     return end_copying(worker);
 }
 
@@ -256,6 +274,7 @@ static int fill(void *self, uint32_t lane, uint64_t to, uint32_t pattern, uint32
     char *at = (char *)to, *end = at + count * width;
     for (; (size_t)(end - at) >= sizeof run; at += sizeof run) memcpy(at, run, sizeof run);
     memcpy(at, run, end - at);
+    marks_fill(to, count * width);
     return end_copying(worker);
 }
 

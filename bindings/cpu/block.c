@@ -3,6 +3,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "sanitizer/sanitizer.h"
 #include "worker.h"
 
 typedef struct asyncrt_cpu_fiber fiber;
@@ -16,6 +17,9 @@ enum { LONGEST_COOPERATIVE_SLEEP_NS = 2000000 };
 
 /* The most that one warp runs in a row. */
 enum { WARP_PASSES = 64 };
+
+/* The most that a block of a sanitized, cooperative launch runs in a row. */
+enum { TURN_PASSES = 256 };
 
 /* The most that a census waits for the rest of its warp. */
 enum { CENSUS_PASSES = 1 << 16 };
@@ -157,6 +161,10 @@ static struct pass plan_pass(struct worker *worker) {
     }
 
     if (link == &pass.first) {
+        if (stuck && worker->block.checker) {
+            inspection_deadlock(&worker->block, stuck->rank);
+            return (struct pass){.first = &worker->scheduler};
+        }
         if (stuck) faults_report_deadlock(worker, stuck);
         pass = (struct pass){.whole = true};
         for (unsigned each = 0; each < warps; each++)
@@ -208,13 +216,21 @@ static void interleave(struct worker *worker, unsigned rank) {
     worker->activity = RUNNING_EXACT;
 }
 
+static bool yield_turn(struct worker *worker, const struct pass *pass, unsigned passes) {
+    if (!pass->only_paused && passes % TURN_PASSES) return false;
+    worker->waiting = pass->first;
+    bool has_yielded = inspection_yield(&worker->block);
+    worker->waiting = NULL;
+    return has_yielded;
+}
+
 static void run_interleaved(struct worker *worker, unsigned rank) {
     struct asyncrt_cpu_block *block = &worker->block;
     interleave(worker, rank);
     memset(block->barriers, 0, sizeof block->barriers);
     struct pass pass = {.first = &worker->fibers[rank], .whole = true};
     run_pass(worker, pass.first->next); /* the others have yet to come this far */
-    for (unsigned idle_passes = 0;; run_pass(worker, pass.first)) {
+    for (unsigned passes = 0, idle_passes = 0;; run_pass(worker, pass.first)) {
         /* If every thread went from one barrier to the next, the list still stands. */
         if (block->irregular || !pass.whole) pass = plan_pass(worker);
         if (pass.first == &worker->scheduler) return;
@@ -223,6 +239,7 @@ static void run_interleaved(struct worker *worker, unsigned rank) {
             block->tally = block->votes;
             block->votes = 0;
         }
+        if (block->checker && yield_turn(worker, &pass, ++passes)) continue;
         if (block->progress || (pass.whole && block->grid_barrier)) {
             block->progress = idle_passes = 0;
         } else if (pass.only_paused) {

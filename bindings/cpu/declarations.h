@@ -21,6 +21,10 @@ void asyncrt_cpu_close(void *backend);
 /* Fills in a `struct asyncrt_fault` with where the lane's kernel is now, if it can. */
 bool asyncrt_cpu_sample(uint32_t lane, void *record);
 
+/* Memory of a sanitized device, whose second half has the marks of the first. */
+void asyncrt_cpu_add_slab(uint64_t address, uint64_t bytes);
+void asyncrt_cpu_remove_slab(uint64_t address);
+
 /* Of a `struct asyncrt_cpu_kernel`. */
 uint32_t asyncrt_cpu_static_shared_bytes(const void *kernel);
 

@@ -16,6 +16,7 @@ from ..._compiler.shortages import typed_shortages
 from ..._errors import CompileError, DeviceUnavailableError
 from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
+from ..cuda.nvrtc import open_nvrtc
 from . import direct, translated
 from .diagnostics import needs_ptx
 from .toolchain import Toolchain, find_toolchain
@@ -39,9 +40,19 @@ class Compiler:
 
     @typed_shortages()
     def compile(self, request: Request) -> Image:
+        if request.sanitize:
+            return self._sanitized(request)
         toolchain = find_toolchain()
         image = _cache(toolchain).get(request, functools.partial(self._build, toolchain))
         return self.through_ptx(request) if image == _TRANSLATED else image
+
+    def _sanitized(self, request: Request) -> Image:
+        try:
+            open_nvrtc()
+        except DeviceUnavailableError as error:
+            message = f"sanitize=True compiles for the CPU by way of PTX, but {error}"
+            raise DeviceUnavailableError(message) from None
+        return self.through_ptx(request)
 
     def _build(self, toolchain: Toolchain, request: Request) -> Image:
         try:
@@ -73,14 +84,20 @@ class Compiler:
         return cache.get(dataclasses.replace(request, options=options), build)
 
     @typed_shortages()
-    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+    def inspect(
+        self,
+        binary: bytes,
+        signatures: Mapping[str, str],
+        checked: bool = False,
+        sanitize: bool = False,
+    ) -> Image:
         if binary.startswith((elf.MAGIC, FATBIN_MAGIC)):
             message = (
                 "the CPU device cannot load cubins, fatbins or code objects, which are machine "
                 "code for GPUs; load() the kernel's PTX, or compile() its source"
             )
             raise CompileError(message, log=message)
-        request = Request("", "the image", checked=checked)
+        request = Request("", "the image", checked=checked, sanitize=sanitize)
         translated.check_size(request, len(binary))
         described, toolchain = self._cuda.inspect(binary, signatures), find_toolchain()
         # The signatures shape the image too.

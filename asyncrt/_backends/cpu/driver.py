@@ -62,7 +62,10 @@ class Driver:
         """Whatever the engine has mapped, its kernels see."""
 
     def unpin(self, address: int, size: int) -> None:
-        """Nothing was pinned."""
+        self._lib.asyncrt_cpu_remove_slab(address)
+
+    def watch(self, address: int, size: int) -> None:
+        self._lib.asyncrt_cpu_add_slab(address, size)
 
     def protect(self, address: int, size: int, on_host: bool) -> None:
         if code := native("core")[1].asyncrt_protect(address, size):

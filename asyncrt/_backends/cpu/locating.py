@@ -25,7 +25,15 @@ def read_trace(binary: bytes, symbol: str, trace: Sequence[int]) -> Sequence[Fra
     # The others are in libraries, such as the C library.
     addresses = [origin + each for each in trace if 0 <= origin + each < 1 << 32]
     frames = _look_up(binary, tuple(addresses)) if addresses else ()
-    return _in_source(Places(file.content(TABLE_SYMBOL)), frames) if is_translated else frames
+    return _in_source(_places(file), frames) if is_translated else frames
+
+
+def read_place(binary: bytes, place: int) -> Sequence[Frame]:
+    return [*_places(Elf(binary)).frames(place)]
+
+
+def _places(library: Elf) -> Places:
+    return Places(library.content(TABLE_SYMBOL)[:-1])  # which is a C string
 
 
 def _in_source(places: Places, frames: Sequence[Frame]) -> Sequence[Frame]:

@@ -7,13 +7,12 @@ import tempfile
 from pathlib import Path
 
 from ..._compiler.image import CHANNEL_SYMBOL, Image, KernelInfo, Request
-from ..._compiler.request import line_directive
 from ..._compiler.sources import Sources
 from ..._errors import CompileError
 from .driver import ADDRESS_PREFIX, MAX_SHARED_BYTES
 from .library import LINK, entry_symbol, export_channel, final_flags, vectorised
 from .ptx.parser import parse
-from .ptx.places import Places, pack_places
+from .ptx.places import NOWHERE, Places, pack_places
 from .ptx.syntax import Module, PtxError
 from .ptx.translation import LIBRARY_CHANNEL, Kernel, Translation, translate
 from .toolchain import Toolchain
@@ -39,7 +38,7 @@ def build(toolchain: Toolchain, request: Request, ptx: str, described: Image) ->
     if uses_channel:
         exported[CHANNEL_SYMBOL] = CHANNEL_SYMBOL
     appendix = [
-        *(_entry(at, each, request.checked) for at, each in enumerate(translation.kernels)),
+        *(_entry(at, each, request) for at, each in enumerate(translation.kernels)),
         *(_export(name, translation.pointers[symbol]) for name, symbol in exported.items()),
     ]
     text = "#define ASYNCRT_PTX_CHECKED\n" * request.checked + translation.text + "".join(appendix)
@@ -77,7 +76,7 @@ def _translation(request: Request, ptx: str, described: Image) -> Translation:
         kernels, variables = (
             [x.symbol for x in each] for each in (described.kernels, described.variables)
         )
-        translation = translate(module, kernels, variables)
+        translation = translate(module, kernels, variables, request.sanitize)
         for info, kernel in zip(described.kernels, translation.kernels, strict=True):
             if kernel.static_shared_bytes > MAX_SHARED_BYTES:
                 raise PtxError(
@@ -98,13 +97,14 @@ def _compile_error(request: Request, module: Module, error: PtxError) -> Compile
     return CompileError(f"{request.name} does not compile:\n{log}", log=log)
 
 
-def _entry(index: int, kernel: Kernel, checked: bool) -> str:
+def _entry(index: int, kernel: Kernel, request: Request) -> str:
     offsets = "".join(f", {each}" for each in kernel.offsets)
-    return line_directive("<asyncrt>") + "".join(
+    sanitized = ", &asyncrt::ptx::sanitized_module" * request.sanitize
+    return NOWHERE + "".join(
         f"ASYNCRT_CPU_EXPORT({entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
-        f"{int(fast and kernel.may_vectorise and not checked)}, {index}, "
+        f"{int(fast and kernel.may_vectorise and not request.checked)}, {index}, "
         f"asyncrt::ptx::{kernel.name}{offsets}>"
-        f"({kernel.static_shared_bytes}, {kernel.argument_bytes});\n"
+        f"({kernel.static_shared_bytes}, {kernel.argument_bytes}{sanitized});\n"
         for fast in (False, True)
     )
 

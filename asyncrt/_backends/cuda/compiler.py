@@ -61,7 +61,13 @@ class Compiler:
         return self._cache.get(request, lambda request: self.build(request)[0])
 
     @typed_shortages()
-    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+    def inspect(
+        self,
+        binary: bytes,
+        signatures: Mapping[str, str],
+        checked: bool = False,
+        sanitize: bool = False,
+    ) -> Image:
         contents = read_contents(binary, int(re.sub(r"\D", "", self._architecture) or 0))
         return _image(contents, describe_kernels(contents.kernels, signatures))
 

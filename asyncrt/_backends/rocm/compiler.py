@@ -82,7 +82,13 @@ class Compiler:
         return _cache(hiprtc.locate(), self._architecture).get(request, self._build)
 
     @typed_shortages()
-    def inspect(self, binary: bytes, signatures: Mapping[str, str], checked: bool = False) -> Image:
+    def inspect(
+        self,
+        binary: bytes,
+        signatures: Mapping[str, str],
+        checked: bool = False,
+        sanitize: bool = False,
+    ) -> Image:
         code = CodeObject(unbundle(binary, self._architecture))
         kernels = [
             RawKernel(each.symbol, each.parameters, each.max_threads, each.required_block)

@@ -47,7 +47,8 @@ enum {
     ASYNCRT_MESSAGE_STRANDED = 3,
     ASYNCRT_MESSAGE_PRINT = 4,
     ASYNCRT_MESSAGE_HOSTCALL = 5,
-    ASYNCRT_MESSAGE_GRID_ID = 6
+    ASYNCRT_MESSAGE_GRID_ID = 6,
+    ASYNCRT_MESSAGE_FINDING = 7 /* of the CPU's sanitizer */
 };
 
 enum { ASYNCRT_GRID_IDS = 0x40000000 }; /* so many of CUDA's are told apart */

@@ -6,11 +6,13 @@ pointer to each of its results and parameters, so that a call through a pointer 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from .operands import Group, Name, Operand, read_operands
 from .pieces import PIECE_STATEMENTS, Statement, function_text
-from .statements import translate_instruction
+from .sanitizing import Instrumentation, Regions
+from .statements import match_instruction, statement
 from .symbols import Symbols
 from .syntax import Function, Instruction, Label, PtxError, Scope, Variable, quoted
 from .unsupported import feature_of, refusal_of, unsupported
@@ -32,7 +34,8 @@ def signature(function: Function, name: str) -> str:
 
 
 class FunctionTranslation:
-    def __init__(self, function: Function, symbols: Symbols) -> None:
+    def __init__(self, function: Function, symbols: Symbols, regions: Regions | None) -> None:
+        """With `regions`, it is sanitized."""
         self._function, self._symbols = function, symbols
         self._values = Values(function, symbols)
         self._labels: dict[Label, int] = {}
@@ -49,6 +52,7 @@ class FunctionTranslation:
         except PtxError as error:
             raise PtxError(error.problem, function.line) from None
         self._statements.append(Statement(prologue))
+        self._checks = regions and Instrumentation(function, self._values, regions)
         for each in function.body or ():
             self._add(each)
         self._statements.append(Statement(f"goto L_{_END};", targets=[_END]))
@@ -110,11 +114,12 @@ class FunctionTranslation:
         values.scope, values.is_guarded = item.scope, bool(item.guard)
         try:
             guard = values.read(read_operands(item.guard)[0], "pred") if item.guard else ""
+            check = self._checks.begin(item) if self._checks else ""
             code, targets = self._instruction(item)
         except PtxError as error:
             raise PtxError(error.problem, item.line, item.place) from None
         code = f"if ({guard}) {code}" if guard else code
-        self._statements.append(Statement(code, item.place, targets=targets))
+        self._statements.append(Statement(check + code, item.place, targets=targets))
 
     def _instruction(self, instruction: Instruction) -> tuple[str, Sequence[int]]:
         """Also the labels to which it may go."""
@@ -129,10 +134,11 @@ class FunctionTranslation:
             case "call":
                 self._is_straight = False
                 return self._call(read_operands(instruction.operands, is_call=True)), ()
-        code, entry = translate_instruction(instruction, self._values)
-        self.headers.add(entry.header)
-        self._is_straight &= not entry.form.interacts
-        return code, ()
+        match = match_instruction(instruction, self._values)
+        self.headers.add(match.entry.header)
+        self._is_straight &= not match.entry.form.interacts
+        amend = self._checks and functools.partial(self._checks.amend, match)
+        return statement(match, self._values, amend), ()
 
     def _number(self, label: Label) -> int:
         return self._labels.setdefault(label, len(self._labels) + 1)
@@ -197,6 +203,7 @@ class FunctionTranslation:
             before += f"alignas(16) byte passed_{at}[{max(like.size, 16)}]; "
             if at < len(results):
                 after += self._fetch(operand, like, pointers[-1])
+                after += self._checks.forget(operand) if self._checks else ""
             else:
                 before += self._spill(operand, like, pointers[-1])
         arguments = ", ".join([f"path_through(path, {next(self._symbols.calls)})", *pointers])

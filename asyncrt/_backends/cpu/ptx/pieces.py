@@ -16,7 +16,7 @@ from .values import Cell
 PIECE_STATEMENTS = 2000
 
 _CELL = re.compile(r"\bv_\d+\b")
-_BASES = "byte *const shared = shared_base(), *const local = local_base();\n"
+_BASES = "byte *const shared = shared_base(), *const local = local_base(); auto me = myself();\n"
 _STATE = "pred carry{}; u32 choice{}; "  # the carry flag, and the index of a `brx.idx`
 
 

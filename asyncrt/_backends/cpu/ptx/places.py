@@ -24,17 +24,16 @@ def line_of(place: int) -> str:
 
 
 def pack_places(module: Module) -> bytes:
-    """It ends as a C string does."""
-    names = {each.function: "" for each in module.places}
+    names = dict.fromkeys(each.function for each in module.places)
     numbers = {name: at for at, name in enumerate(names)}
     functions = [module.strings.get(name, name.encode()).partition(b"\0")[0] for name in names]
     places = [(file, line, numbers[name], caller) for file, line, name, caller in module.places]
-    return bytes(msgpack.packb((list(module.files.items()), functions, places))) + b"\0"
+    return bytes(msgpack.packb((list(module.files.items()), functions, places)))
 
 
 class Places:
     def __init__(self, packed: bytes) -> None:
-        files, self._functions, places = msgpack.unpackb(packed.removesuffix(b"\0"))
+        files, self._functions, places = msgpack.unpackb(packed)
         self._files: dict[int, Sequence[Any]] = dict(files)
         self._places: Sequence[Sequence[int]] = places
 

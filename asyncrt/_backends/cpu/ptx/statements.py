@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .instructions import TABLE
@@ -23,18 +23,25 @@ class Candidate(NamedTuple):
     roles: Sequence[Role]
 
 
+class Match(NamedTuple):
+    """An instruction's entry in the table, and its operand for each role, if it has one."""
+
+    entry: Entry
+    pairs: Sequence[tuple[Role, Operand | None]]
+
+
 @functools.lru_cache(maxsize=4096)
 def _candidates(mnemonic: str) -> Sequence[Candidate]:
     return [Candidate(x, x.form.operands_for(x.modifiers)) for x in TABLE.find(mnemonic)]
 
 
-def translate_instruction(instruction: Instruction, values: Values) -> tuple[str, Entry]:
+def match_instruction(instruction: Instruction, values: Values) -> Match:
     if not (candidates := _candidates(instruction.mnemonic)):
         raise unsupported(f"the instruction {quoted(instruction.mnemonic)}", instruction.mnemonic)
     operands = read_operands(instruction.operands)
     for entry, roles in candidates:
         if (pairs := _paired(roles, operands, values)) is not None:
-            return _statement(entry, pairs, values), entry
+            return Match(entry, pairs)
     raise PtxError(f"these are not the operands of {quoted(instruction.mnemonic)}")
 
 
@@ -63,8 +70,9 @@ def _fits(role: Role, operand: Operand, values: Values) -> bool:
     return len(members) == (role.length or 1) and all(values.suits(x, role.type) for x in members)
 
 
-def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], values: Values) -> str:
-    fields, parts = {}, {}
+def statement(match: Match, values: Values, amend: Callable[[str], str] | None = None) -> str:
+    """`amend` may change the form's code, in which the operands are still `$a` and the like."""
+    (entry, pairs), fields, parts = match, {}, {}
     results: list[tuple[Role, Operand]] = []
     for role, operand in pairs:
         fields[f"has_{role.name}"] = str(operand is not None).lower()
@@ -95,9 +103,9 @@ def _statement(entry: Entry, pairs: Sequence[tuple[Role, Operand | None]], value
 
     code, words = entry.form.code_for({**entry.modifiers, **parts})
     fields = {**words, **parts, **fields}
-    code = _FIELD.sub(lambda field: fields[field[1]], code)
     if not code.endswith((";", "}")):
-        code = f"{fields[pairs[0][0].name]} = {code};"
+        code = f"${pairs[0][0].name} = {code};"
+    code = _FIELD.sub(lambda field: fields[field[1]], amend(code) if amend else code)
     return f"{{ {before}{code} {after}}}"
 
 

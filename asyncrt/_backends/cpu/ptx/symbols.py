@@ -6,12 +6,15 @@ No name of PTX's own appears in the C++, so none can collide or mean something t
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from .syntax import Function, Variable
 
 _PREFIXES = {"global": "g", "const": "c", "shared": "s"}
 
 Shared = Function | Variable
+_Node = TypeVar("_Node")
 
 
 class Symbols:
@@ -40,3 +43,12 @@ class Symbols:
         return {"global": name, "const": f"(constants + {name})", "shared": f"(shared + {name})"}[
             symbol.space
         ]
+
+
+def reach(start: Iterable[_Node], edges: Mapping[_Node, Iterable[_Node]]) -> set[_Node]:
+    pending = list(start)
+    reached = set(pending)
+    while pending:
+        pending += (fresh := set(edges[pending.pop()]) - reached)
+        reached |= fresh
+    return reached

@@ -88,6 +88,14 @@ class Function:
     directives: list[str] = field(default_factory=list)
     body: list[Instruction | Label] | None = None
 
+    def layout(self) -> tuple[list[int], int]:
+        """Of a kernel's arguments: the offset of each, and the size of all."""
+        offsets, end = [], 0
+        for each in self.parameters:
+            offsets.append(end + -end % each.alignment)
+            end = offsets[-1] + each.size
+        return offsets, end
+
 
 Symbol = Variable | Label | Function
 

@@ -9,6 +9,7 @@ from ...._compiler.image import CHANNEL_SYMBOL
 from ...._compiler.names import function_name
 from .functions import FunctionTranslation, signature
 from .places import NOWHERE, TABLE_SYMBOL, pack_places
+from .sanitizing import Regions
 from .symbols import Symbols
 from .syntax import Function, Module, PtxError, Variable, quoted
 from .variables import InitialValues, static_shared_bytes, storage, string_literal
@@ -38,9 +39,12 @@ class Translation(NamedTuple):
     pointers: dict[str, str]  # to the variables, by symbol
 
 
-def translate(module: Module, kernels: Sequence[str], variables: Collection[str]) -> Translation:
+def translate(
+    module: Module, kernels: Sequence[str], variables: Collection[str], sanitize: bool = False
+) -> Translation:
     """The variables that the module has of these are kept, even if no kernel uses them."""
     symbols, known = Symbols(), module.scope.symbols
+    regions = Regions(module, symbols) if sanitize else None
     entries = [_kernel(module, each) for each in kernels]
     for entry in entries:
         symbols.name(entry)
@@ -64,7 +68,7 @@ def translate(module: Module, kernels: Sequence[str], variables: Collection[str]
             arguments = ", ".join(f"a_{at}" for at in range(head.count("byte*")))
             definitions.append(f"{NOWHERE}{head} {{ system::{symbol.name}_({arguments}); }}\n")
         else:
-            translation = FunctionTranslation(symbol, symbols)
+            translation = FunctionTranslation(symbol, symbols, regions)
             headers |= translation.headers
             definitions.append(translation.text())
             vectorisable |= {symbol} if translation.may_vectorise else set()
@@ -75,21 +79,22 @@ def translate(module: Module, kernels: Sequence[str], variables: Collection[str]
     if "printing.h" in headers:
         pointers[CHANNEL_SYMBOL] = LIBRARY_CHANNEL
         elsewhere = {channel: LIBRARY_CHANNEL} if isinstance(channel, Variable) else {}
-    places = pack_places(module)
     parts = [
         f"#define ASYNCRT_PTX_USES_CHANNEL {int(CHANNEL_SYMBOL in pointers)}\n",
         f"#define ASYNCRT_PTX_IS_SCALAR {int(vectorisable.isdisjoint(entries))}\n",
+        regions.settings() if regions else "",
         *(f"#include <ptx/{each}>\n" for each in sorted(headers)),
         f"{NOWHERE}namespace asyncrt::ptx {{\n",
         storage(symbols, elsewhere),
+        regions.table() if regions else "",
         *prototypes,
         initial.text(),
         *definitions,
         f"{NOWHERE}}}\n",
-        f"ASYNCRT_PTX_KEEP char {TABLE_SYMBOL}[] = {string_literal(places[:-1])};\n",
+        f"ASYNCRT_PTX_KEEP char {TABLE_SYMBOL}[] = {string_literal(pack_places(module))};\n",
     ]
     described = [
-        Kernel(symbols.names[each], *_layout(each), shared_bytes, each in vectorisable)
+        Kernel(symbols.names[each], *each.layout(), shared_bytes, each in vectorisable)
         for each, shared_bytes in zip(entries, static_shared_bytes(symbols, entries), strict=True)
     ]
     return Translation("".join(parts), described, pointers)
@@ -100,14 +105,6 @@ def _kernel(module: Module, symbol: str) -> Function:
     if not (isinstance(function, Function) and function.is_kernel and function.body is not None):
         raise PtxError(f"the kernel {quoted(symbol)} is not defined")
     return function
-
-
-def _layout(kernel: Function) -> tuple[list[int], int]:
-    offsets, end = [], 0
-    for each in kernel.parameters:
-        offsets.append(end + -end % each.alignment)
-        end = offsets[-1] + each.size
-    return offsets, end
 
 
 def _add_variable(variable: Variable, initial: InitialValues) -> None:

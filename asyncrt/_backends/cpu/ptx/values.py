@@ -13,7 +13,7 @@ from .syntax import Float, Function, Label, PtxError, Scope, Symbol, Variable, q
 from .table import TYPE_BITS
 from .unsupported import unsupported
 
-MEMORY = -1  # in place of a lane, for the bytes of a variable
+MEMORY = "memory"  # in place of a lane, for the bytes of a variable
 
 _FLOATS = ("f32", "f64")
 _LANES = {letter: at for letters in ("xyzw", "rgba") for at, letter in enumerate(letters)}
@@ -39,7 +39,7 @@ class Cell:
 class Values:
     def __init__(self, function: Function, symbols: Symbols) -> None:
         self._function, self._symbols = function, symbols
-        self.cells: dict[tuple[Variable, int], Cell] = {}  # by lane
+        self.cells: dict[tuple[Variable, object], Cell] = {}  # by lane
         self.uses_shared = False
         # Of the instruction in hand.
         self.scope = Scope()
@@ -118,7 +118,7 @@ class Values:
         declaration = f"alignas({variable.alignment}) byte {{}}[{variable.size or 1}]"
         return self.add((variable, MEMORY), declaration).name
 
-    def add(self, key: tuple[Variable, int], declaration: str, run: int = 0) -> Cell:
+    def add(self, key: tuple[Variable, object], declaration: str, run: int = 0) -> Cell:
         name = f"v_{len(self.cells)}"
         cell = self.cells[key] = Cell(name, declaration.replace("{}", name, 1), run)
         return cell
@@ -127,18 +127,20 @@ class Values:
         self, register: Variable, suffix: str, type: str, is_replaced: bool
     ) -> tuple[str, str]:
         """Its name and its type in C++."""
-        lane = _LANES.get(suffix, register.lanes) if register.lanes > 1 or suffix else 0
+        lane = lane_of(register, suffix)
         if lane >= register.lanes:
             raise PtxError(f"{quoted(register.name)} has no part {quoted(suffix or 'so wide')}")
         held = register.type if register.type in (*_FLOATS, "pred") else _bits(register.type)
         if TYPE_BITS[held] < TYPE_BITS[type] or (held == "pred") != (type == "pred"):
             raise PtxError(f"{quoted(register.name)} is .{register.type}, but should be .{type}")
-        cell = self.cells.get((register, lane))
-        if not cell:
-            cell = self.add((register, lane), f"{held} {{}}{{}}", self.run if is_replaced else 0)
+        return self.cell((register, lane), held, is_replaced), held
+
+    def cell(self, key: tuple[Variable, object], type: str, is_replaced: bool) -> str:
+        if not (cell := self.cells.get(key)):
+            cell = self.add(key, f"{type} {{}}{{}}", self.run if is_replaced else 0)
         elif cell.run != self.run:
             cell.run = 0
-        return cell.name, held
+        return cell.name
 
     def _address_of(self, symbol: Symbol) -> str:
         """In its own state space."""
@@ -149,6 +151,10 @@ class Values:
         if isinstance(symbol, Function) and symbol.is_kernel:
             raise unsupported("launches from a kernel")
         return self._symbols.name(symbol, self._function)
+
+
+def lane_of(register: Variable, suffix: str) -> int:
+    return _LANES.get(suffix, register.lanes) if register.lanes > 1 or suffix else 0
 
 
 def _bits(type: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .declarations import MAX_VARIABLE_BYTES
 from .numbers import bits_as
-from .symbols import Shared, Symbols
+from .symbols import Shared, Symbols, reach
 from .syntax import Function, PtxError, Relocation, Scope, Variable, quoted
 from .table import TYPE_BITS
 
@@ -121,17 +121,8 @@ def static_shared_bytes(symbols: Symbols, kernels: Iterable[Function]) -> Iterat
         if isinstance(each, Variable) and each.space == "shared" and not each.is_extern
     }
     used: dict[Shared, list[Shared]] = {each: [] for each in symbols.names}
-    for each in _reach(sizes, symbols.users):  # nothing else leads to shared memory
+    for each in reach(sizes, symbols.users):  # nothing else leads to shared memory
         for user in symbols.users[each]:
             used[user].append(each)
     for kernel in kernels:
-        yield sum(sizes[each] for each in sizes.keys() & _reach([kernel], used))
-
-
-def _reach(start: Iterable[Shared], edges: Mapping[Shared, Iterable[Shared]]) -> set[Shared]:
-    pending = list(start)
-    reached = set(pending)
-    while pending:
-        pending += (fresh := set(edges[pending.pop()]) - reached)
-        reached |= fresh
-    return reached
+        yield sum(sizes[each] for each in sizes.keys() & reach([kernel], used))

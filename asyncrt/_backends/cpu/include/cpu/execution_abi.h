@@ -64,6 +64,8 @@ struct asyncrt_cpu_grid_barrier {
 };
 
 struct asyncrt_host;
+struct asyncrt_cpu_checker; /* these two are in sanitizer_abi.h */
+struct asyncrt_cpu_module;
 
 struct asyncrt_cpu_block {
     struct asyncrt_cpu_index grid, size, index;
@@ -83,6 +85,7 @@ struct asyncrt_cpu_block {
     struct asyncrt_cpu_barrier barriers[ASYNCRT_CPU_BARRIERS];
     /* By rank, what each thread offered in its last finished exchange. Written between passes. */
     unsigned long long offers[ASYNCRT_CPU_MAX_THREADS];
+    struct asyncrt_cpu_checker *checker; /* null unless the kernel is sanitized */
 };
 
 /* Starts on a fresh stack, and never returns. */
@@ -99,6 +102,7 @@ struct asyncrt_cpu_kernel {
     /* Runs whole blocks, advancing index.x up to last_x < ASYNCRT_CPU_FAST_BLOCKS, in a loop that
      * may be vectorised: `current_thread` is right only when a thread gives way. May be null. */
     asyncrt_cpu_entry *fast;
+    const struct asyncrt_cpu_module *sanitized; /* or null */
 };
 
 /* Below this, blockIdx.x * blockDim.x + threadIdx.x is known not to wrap, as vectorising needs. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../cpu/execution.h"
+#include "../cpu/sanitizer_abi.h"
 #include "types.h"
 
 namespace asyncrt::ptx {
@@ -25,6 +26,13 @@ ASYNCRT_PTX_INLINE void check_alignment([[maybe_unused]] const byte* at,
                                         [[maybe_unused]] u64 bytes) {
 #ifdef ASYNCRT_PTX_CHECKED
     if (u64(at) % bytes) cpu::fail(ASYNCRT_CPU_MISALIGNED, u64(at));
+#endif
+}
+
+// Once the sanitizer has ended a thread, those that may be waiting for it end too.
+ASYNCRT_PTX_INLINE void give_up_if_ending() {
+#ifdef ASYNCRT_PTX_SANITIZED
+    if (*cpu::running_block->checker->is_ending) platform::exit_thread();
 #endif
 }
 

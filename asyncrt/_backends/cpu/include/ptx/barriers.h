@@ -26,7 +26,7 @@ static u32 arrive_at_barrier(u32 number, u32 threads, bool vote) {
 
 static u32 count_at_barrier(u32 number, u32 threads, bool vote) {
     u32 round = arrive_at_barrier(number, threads, vote);
-    while (named_barrier(number).round == round) platform::pause(0);
+    while (named_barrier(number).round == round) give_up_if_ending(), platform::pause(0);
     return named_barrier(number).tally;
 }
 

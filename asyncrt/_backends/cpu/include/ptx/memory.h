@@ -30,9 +30,12 @@ template <class T> ASYNCRT_PTX_INLINE void poll(const byte* at, T read) {
     polled = {at, value, thread, count};
 }
 
-// Older code counts on a warp's lanes reaching volatile shared memory in step.
-ASYNCRT_PTX_INLINE void keep_in_step(const byte* at) {
+// Older code counts on a warp's lanes reaching volatile shared memory in step. To the sanitizer that
+// is a race, and no other thread may run between its check and the access.
+ASYNCRT_PTX_INLINE void keep_in_step([[maybe_unused]] const byte* at) {
+#ifndef ASYNCRT_PTX_SANITIZED
     if (is_shared(u64(at))) cpu::give_way(ASYNCRT_CPU_AT_STEP);
+#endif
 }
 
 // What the processor reads or writes in one go. Libraries count on that for vectors too.

@@ -13,6 +13,15 @@ template <u64 Size, u64 Alignment> struct alignas(Alignment) bytes {
     byte at[Size];
 };
 
+// The sanitizer's state of the running thread.
+ASYNCRT_PTX_INLINE asyncrt_cpu_thread* myself() {
+#ifdef ASYNCRT_PTX_SANITIZED
+    return cpu::running_block->checker->threads + cpu::thread_rank();
+#else
+    return nullptr;
+#endif
+}
+
 // A kernel's own. Any other function gets a hash of the calls that led to it, for `activemask`.
 constexpr u64 path = 0;
 

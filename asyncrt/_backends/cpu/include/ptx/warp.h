@@ -8,7 +8,7 @@ namespace asyncrt::ptx {
 enum class shuffling { up, down, bfly, idx };
 
 // `c` has the bits of a lane's number that name its segment, above the lane at which to stop.
-template <shuffling Mode> ASYNCRT_PTX_INLINE u32 shuffle(u32 a, u32 b, u32 c, u32 mask, pred& valid) {
+template <shuffling Mode, class T> ASYNCRT_PTX_INLINE T shuffle(T a, u32 b, u32 c, u32 mask, pred& valid) {
     cpu::exchanged warp = cpu::exchange(mask, a);
     s32 lane = warp.lane, given = b % 32, segment = (c >> 8) % 32;
     s32 bound = (lane & segment) | (c % 32 & ~segment);
@@ -17,7 +17,7 @@ template <shuffling Mode> ASYNCRT_PTX_INLINE u32 shuffle(u32 a, u32 b, u32 c, u3
                  : Mode == shuffling::bfly ? lane ^ given
                                            : (lane & segment) | (given & ~segment);
     valid = Mode == shuffling::up ? source >= bound : source <= bound;
-    return valid ? warp.from<u32>(source) : a;
+    return valid ? warp.from<T>(source) : a;
 }
 
 ASYNCRT_PTX_INLINE u32 ballot(bool vote, u32 mask) { return __ballot_sync(mask, vote); }

@@ -37,15 +37,21 @@ def _transfer_operands(modifiers: Modifiers) -> str:
     return f"=r:{fragment} p:[space] stride:u32?"
 
 
+def stored_shape(modifiers: Modifiers) -> tuple[int, int, int]:
+    """How many rows or columns lie in memory, the elements of each, and the bits of one of those."""
+    m, n, k = dimensions(modifiers)
+    rows, columns = {"a": (m, k), "b": (k, n)}.get(modifiers["matrix"], (m, n))
+    count, length = (columns, rows) if modifiers["layout"] == "col" else (rows, columns)
+    return count, length, int(modifiers["type"].lstrip("bfstu"))
+
+
 def _transfer_code(modifiers: Modifiers) -> str:
     matrix, element, by_columns = (
         modifiers["matrix"],
         modifiers["type"],
         modifiers["layout"] == "col",
     )
-    m, n, k = dimensions(modifiers)
-    rows, columns = {"a": (m, k), "b": (k, n)}.get(matrix, (m, n))
-    stride = f"$has_stride ? $stride : {rows if by_columns else columns}"
+    stride = f"$has_stride ? $stride : {stored_shape(modifiers)[1]}"
     by_columns ^= matrix == "b" or (matrix in "cd" and _is_transposed(modifiers))
     how = f"{_fragment(matrix, element, modifiers)}, {str(by_columns).lower()}"
     if matrix == "d":

@@ -1,0 +1,133 @@
+"""The C++ for the shades of one instruction's operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..operands import Address, Name, Operand, WithPredicate
+from ..statements import Match
+from ..syntax import Variable
+from ..table import TYPE_BITS
+from ..values import Values, lane_of
+from .flows import Flows
+from .regions import Regions
+
+NONE = "0"  # a shade that is known to be empty
+
+
+class Shades:
+    """Of a function's registers."""
+
+    def __init__(self, values: Values, flows: Flows, regions: Regions) -> None:
+        self.values, self.flows, self.regions = values, flows, regions
+
+    def variable(self, operand: Operand | None) -> Variable | None:
+        name = operand.base if isinstance(operand, Address) else operand
+        symbol = self.values.scope.find(name.name) if isinstance(name, Name) else None
+        return symbol if isinstance(symbol, Variable) else None
+
+    def taint(self, operand: Operand | None, type: str = "b128") -> str:
+        """Of as much of the register as the type takes."""
+        register = self.variable(operand)
+        if register is None or register not in self.flows.tainted:
+            return NONE
+        cell = self._cell(register, operand, "taint", is_replaced=False)
+        is_narrow = 8 <= TYPE_BITS[type] < min(TYPE_BITS[register.type], 64)
+        return f"narrowed<{TYPE_BITS[type] // 8}>({cell})" if is_narrow else cell
+
+    def tag(self, operand: Operand | None) -> str:
+        variable = self.variable(operand)
+        if variable is None or variable.space == "param":
+            return NONE
+        if variable.space == "local":
+            return self.local_tag(variable, 0, variable.size)
+        if variable.space != "reg":
+            return self.regions.tag(variable)
+        is_tagged = variable in self.flows.tagged
+        return self._cell(variable, operand, "tag", is_replaced=False) if is_tagged else NONE
+
+    def local_tag(self, variable: Variable, start: int, end: int) -> str:
+        array = f"{self.values.bytes_of(variable)} + {start}"
+        return f"local_tag({self.regions.tag(variable, start, end)}, {array})"
+
+    def assign(self, operand: Operand, taint: str = NONE, tag: str = NONE) -> str:
+        register, code = self.variable(operand), ""
+        for kind, value, holders in (
+            ("taint", taint, self.flows.tainted),
+            ("tag", tag, self.flows.tagged),
+        ):
+            if register is not None and register in holders:
+                cell = self._cell(register, operand, kind, not self.values.is_guarded)
+                code += f"{cell} = {value}; "
+        return code
+
+    def _cell(
+        self, register: Variable, operand: Operand | None, kind: str, is_replaced: bool
+    ) -> str:
+        name = operand.base if isinstance(operand, Address) else operand
+        suffix = name.suffix if isinstance(name, Name) and register.lanes > 1 else ""
+        return self.values.cell((register, (kind, lane_of(register, suffix))), "u64", is_replaced)
+
+
+class Shaded:
+    """One instruction. Its operands go by their roles' names."""
+
+    def __init__(self, shades: Shades, match: Match, place: int) -> None:
+        self.shades, self.match, self.place = shades, match, place
+        self.opcode, self.modifiers = match.entry.form.opcode, match.entry.modifiers
+        self.roles = {role.name: role for role, _ in match.pairs}
+        self.operands = {role.name: operand for role, operand in match.pairs}
+        self.sources = [x.name for x in self.roles.values() if not (x.written or x.is_address)]
+
+    def has(self, *words: str) -> bool:
+        """Whether it has any of these modifiers."""
+        return any(each in words for each in self.modifiers.values())
+
+    def members(self, name: str) -> Sequence[Operand]:
+        operand = self.operands.get(name)
+        operand = operand.value if isinstance(operand, WithPredicate) else operand
+        return () if operand is None else self.shades.values.members(operand)
+
+    def taints(self, *names: str) -> list[str]:
+        """Of each member."""
+        shades = self.shades
+        return [shades.taint(x, self.roles[n].type) for n in names for x in self.members(n)]
+
+    def taint(self, *names: str) -> str:
+        """Of any member."""
+        return combined("any_of", self.taints(*names))
+
+    def tag(self, name: str) -> str:
+        return self.shades.tag(self.operands[name])
+
+    def results(self) -> list[Operand]:
+        """The members of each, and the predicates that may follow."""
+        written = [name for name, role in self.roles.items() if role.written]
+        predicates = [x.predicate for x in self.operands.values() if isinstance(x, WithPredicate)]
+        return [*(each for name in written for each in self.members(name)), *predicates]
+
+    def give(self, taints: Sequence[str] = (), tags: Sequence[str] = ()) -> str:
+        """Shades for the results, in order. Those that are left out are empty."""
+        before, after = "", ""
+        for at, result in enumerate(self.results()):
+            taint, tag = (each[at] if at < len(each) else NONE for each in (taints, tags))
+            if assignment := self.shades.assign(result, f"given_{at}.taint", f"given_{at}.tag"):
+                before += f"const shade given_{at}{{u64({taint}), u64({tag})}}; "
+                after += assignment
+        return before + after
+
+    def give_all(self, taint: str) -> str:
+        return self.give([taint] * len(self.results()))
+
+    def use(self, taint: str, how: str) -> str:
+        return use(taint, self.place, how)
+
+
+def use(taint: str, place: int, how: str) -> str:
+    return "" if taint == NONE else f"use(me, {taint}, {place}, ASYNCRT_CPU_USED_{how}); "
+
+
+def combined(function: str, taints: Sequence[str]) -> str:
+    """For a function of taints that gives none if they are all empty."""
+    known = [each for each in taints if each != NONE]
+    return f"{function}({', '.join(known)})" if known else NONE

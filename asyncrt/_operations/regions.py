@@ -1,0 +1,48 @@
+"""The memory that a launch was given, which the CPU's sanitizer holds its accesses to."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._compiler.image import ParameterInfo
+from .._resources.allocation import Span
+
+MAX_REGIONS = 1024  # so that a launch fits in its lane's ring
+
+
+class Region(NamedTuple):
+    """For a report, so it keeps no memory alive."""
+
+    parameter: str | None  # its name or number; None if only `reads=` or `writes=` named it
+    label: str | None  # of the allocation; None for a null pointer
+    lead: int  # from the start of that
+    itemsize: int
+    is_const: bool
+
+
+class Given(NamedTuple):
+    span: Span | None
+    dtype: np.dtype[Any] | None = None  # where it is known
+    parameter: ParameterInfo | None = None
+    position: int = 0
+
+    @property
+    def holds_records(self) -> bool:
+        """Bytes may be those of any struct."""
+        pointer, dtype = self.parameter, self.dtype
+        if not (self.span and pointer and pointer.dtype) or pointer.layout:
+            return True
+        size = self.span.allocation.itemsize if dtype is None else dtype.itemsize
+        return size == 1 or pointer.alignment > size
+
+    def region(self) -> Region:
+        span, parameter = self.span, self.parameter
+        name = parameter and (repr(parameter.name) if parameter.name else str(self.position + 1))
+        if span is None:
+            return Region(name, None, 0, 1, False)
+        allocation = span.allocation
+        lead = 0 if allocation.is_foreign else span.start
+        itemsize = allocation.itemsize if self.dtype is None else self.dtype.itemsize
+        return Region(name, allocation.label, lead, itemsize, bool(parameter and parameter.const))
