@@ -40,6 +40,7 @@ ON_THE_DRIVER = {
     "other libraries' streams and memory": r"cuda/test_(direct_calls|shared_arrays)",
     "workers' streams": r"cuda/test_functions",
     "graphs, Hopper and Triton": r"cuda/test_(graphs|hopper|triton)",
+    "the sanitizer's comparisons": r"cuda/test_sanitized_queues",
     "stream slots": r"cuda/test_turns.py::(?!.*isolated\])",
     "the rest of the back end": r"cuda/test_(module_cache|occupancy|shortages)",
 }

@@ -8,14 +8,14 @@ from .host_copies import HostCopies
 from .launch import KernelWork
 from .naming import changed_error
 from .replay import Replay
-from .snapshots import Snapshot, only_read
+from .snapshots import Part, Snapshot, only_read
 
 
 class ComparedLaunch(CopiedLaunch):
     """It holds its lane from before the snapshot until after the comparison."""
 
     async def _run(self) -> None:
-        await (snapshot := Snapshot(self, only_read(self.reads, self.writes))).take()
+        await (snapshot := Snapshot(self, _to_compare(self))).take()
         try:
             await super()._run()
         finally:
@@ -40,6 +40,12 @@ class ComparedReplay(ComparedLaunch, Replay):
 _COMPARED: dict[type, type] = {KernelWork: ComparedLaunch, Replay: ComparedReplay}
 
 
+def _to_compare(work: KernelWork) -> list[Part]:
+    """A kernel with a volatile parameter may be polling host memory that the program writes."""
+    polls = any("volatile" in x.type for each in work.launches for x in each.function.parameters)
+    return only_read((x for x in work.reads if not (polls and x.allocation.on_host)), work.writes)
+
+
 def compare_if_needed(work: Work) -> None:
     """For work that has just entered its lane: only now is it known whether a benchmark times it.
 
@@ -51,5 +57,5 @@ def compare_if_needed(work: Work) -> None:
     # The CPU tests each store. A vendor's sanitizer would report the copies of unwritten bytes.
     if capabilities.is_host or capabilities.is_under_vendor_sanitizer or work.signals:
         return
-    if lane and work.number not in lane.timed and only_read(work.reads, work.writes):
+    if lane and work.number not in lane.timed and _to_compare(work):
         work.__class__ = kind

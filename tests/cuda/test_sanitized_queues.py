@@ -1,6 +1,7 @@
 """What `sanitize=True` does only on a GPU: it compares const buffers, and follows direct calls."""
 
 import pytest
+import trio
 
 import asyncrt
 from asyncrt import DataRaceError, MemoryFaultError, blocking
@@ -42,7 +43,13 @@ async def test_a_write_to_what_is_only_read_fails_the_launch(driver, isolated):
             await queue.launch(store, array, 12, **ONE, reads=array)
         assert (caught.value.offset, device.statistics().recoveries) == (12, 0)
 
-        n = await device.zeros(1, "i4")
+        n, flags = await device.zeros(1, "i4"), await device.zeros(2, "i4", memory="host")
+        polling = queue.launch(kernels["store_when_told"], flags, n, **ONE, reads=flags)
+        while not flags.numpy()[1]:
+            await trio.sleep(0.001)
+        flags.numpy()[0] = 1
+        await polling
+
         with pytest.raises(asyncrt.KernelAssertionError):
             await queue.launch(kernels["checked_count"], n, 0, **ONE, reads=x)
         with pytest.raises(MemoryFaultError) as caught:

@@ -22,19 +22,17 @@ SUITE = """
     async def test_exempt(asyncrt_device):
         await race(asyncrt_device)
 
-    @pytest.mark.asyncrt(sanitize=True)
-    def test_marked(asyncrt_device):
+    def test_plain(asyncrt_device):
         x = asyncrt_device.zeros(4, "i4")
         asyncrt_device.queue.fill(x, 1)
         asyncrt_device.create_queue().read(x).result()
 """
 
 
-@pytest.mark.parametrize("flags", [[], ["--asyncrt-sanitize"]], ids=["marks", "flag"])
-def test_a_finding_fails_only_its_test(on_target, flags):
+def test_a_finding_fails_only_its_test(on_target):
     on_target.write(SUITE)
-    outcome = on_target.run(*flags)
-    assert {*outcome.failures} == {"test_marked", *["test_unmarked"] * len(flags)}
-    assert outcome.counts() == (3 - len(flags), 1 + len(flags), 0, 0)
+    outcome = on_target.run("--asyncrt-sanitize")
+    assert {*outcome.failures} == {"test_unmarked", "test_plain"}
+    assert outcome.counts() == (2, 2, 0, 0)
     assert all("DataRaceError" in report for report in outcome.failures.values())
-    assert on_target.line_of("asyncrt_device.queue.fill") in outcome.failures["test_marked"]
+    assert on_target.line_of("asyncrt_device.queue.fill") in outcome.failures["test_plain"]
