@@ -167,7 +167,8 @@ class BaseDevice(Generic[_Queue]):
             compiler = _backends.compiler(self.info.backend, self.info.architecture)
             strictness = self._strictness()
             if not triton_images.is_compiled_kernel(image):
-                return compiler.inspect(*read_image(image, signatures), **strictness), Sources()
+                binary, declared = read_image(image, signatures)
+                return compiler.inspect(binary, declared, **strictness), Sources()
             if signatures is not None:
                 message = "load() takes no signatures= with a kernel of Triton's, which has its own"
                 raise ArgumentError(message, parameter="signatures")

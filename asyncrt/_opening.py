@@ -169,8 +169,8 @@ def open_device(
     locates = not standby if locate_faults is None else read_flag(locate_faults, "locate_faults")
     sanitize = read_flag(sanitize, "sanitize")
     flags = isolated, checked or sanitize, profile, timeout, echo
-    rest = folder, cores, int(max_pending), standby, locates, sanitize
-    return Opener(name, Options("", 0, *flags, *rest))
+    options = Options("", 0, *flags, folder, cores, int(max_pending), standby, locates, sanitize)
+    return Opener(name, options)
 
 
 def _dump_folder(given: str | os.PathLike[str] | None) -> str | None:

@@ -46,10 +46,10 @@ def region(
     return _REGION.pack(address, size, offset, is_writable, holds_records)
 
 
-def with_regions(launch: bytes, regions: Sequence[bytes]) -> bytes:
-    (kind, size, *middle, _), added = _LAUNCH.unpack_from(launch), b"".join(regions)
-    head = _LAUNCH.pack(kind, size + len(added), *middle, len(regions))
-    return head + launch[_LAUNCH.size :] + added
+def with_regions(launch: bytes, regions: bytes) -> bytes:
+    kind, size, *middle, _ = _LAUNCH.unpack_from(launch)
+    head = _LAUNCH.pack(kind, size + len(regions), *middle, len(regions) // _REGION.size)
+    return head + launch[_LAUNCH.size :] + regions
 
 
 def as_step(launch: bytes, index: int) -> bytes:

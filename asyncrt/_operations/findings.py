@@ -30,7 +30,7 @@ _USES: dict[int, str] = {
 _OF_BARRIERS = {
     Kind.BARRIER_SKIPPED: "waited at a barrier that other threads of its block went around",
     Kind.BARRIERS_DIFFER: "waited at a barrier while other threads of its block were at another",
-    Kind.MASK_WITHOUT_CALLER: "made a warp operation whose mask {mask:#010x} leaves out its own lane",
+    Kind.MASK_WITHOUT_CALLER: "made a warp operation whose mask {mask:#010x} leaves it out",
     Kind.WARP_DEADLOCK: (
         "waited in a warp operation whose mask names threads that are at __syncthreads(), or have "
         "another mask"
@@ -79,10 +79,10 @@ class Report:
     def _race(self, deed: str, position: list[str]) -> KernelError:
         own, other, lane = self._finding.own, self._finding.other, self._work.lane
         assert lane
-        place = next((x[:2] for x in self._lines(other)), (None, None))
+        file, line = next((x[:2] for x in self._lines(other)), (None, None))
         launch = self._function.name, lane.name, self._work.launched_at
         writes = bool(other.how & How.WRITES)
-        self._fields["other"] = Access(*launch, writes, *place, other.block, other.thread)
+        self._fields["other"] = Access(*launch, writes, file, line, other.block, other.thread)
         told = self._other(f"{_verb(other)} it")
         return self._error(DataRaceError, deed, *position, *told, self._remedy(own, other))
 

@@ -79,16 +79,14 @@ class KernelWork(Execution):
 
     def declare_regions(self, given: Sequence[Given]) -> None:
         """For the CPU's sanitizer, once the arguments have been declared."""
-        given, packed = given[:MAX_REGIONS], []
+        given, packed = given[:MAX_REGIONS], b""
         for each in given:
-            span, argument = each.span, each.parameter and each.parameter.offset
-            is_writable = bool(span and any(x.covers(span) for x in self.writes))
-            bounds = (span.address, span.size) if span else (0, 0)
+            span, argument = each.span, each.parameter.offset if each.parameter else None
             if span:
-                self._point(
-                    len(self.commands) + sum(map(len, packed)) - commands.ARGUMENTS_OFFSET, span
-                )
-            packed.append(commands.region(*bounds, argument, is_writable, each.holds_records))
+                self._point(len(self.commands) + len(packed) - commands.ARGUMENTS_OFFSET, span)
+            address, size = (span.address, span.size) if span else (0, 0)
+            is_writable = bool(span and any(x.covers(span) for x in self.writes))
+            packed += commands.region(address, size, argument, is_writable, each.holds_records)
         self.commands = commands.with_regions(self.commands, packed)
         self.regions = [each.region() for each in given]
 

@@ -38,8 +38,9 @@ class Given(NamedTuple):
         return size == 1 or pointer.alignment > size
 
     def region(self) -> Region:
-        span, parameter = self.span, self.parameter
-        name = parameter and (repr(parameter.name) if parameter.name else str(self.position + 1))
+        span, parameter, name = self.span, self.parameter, None
+        if parameter:
+            name = repr(parameter.name) if parameter.name else str(self.position + 1)
         if span is None:
             return Region(name, None, 0, 1, False)
         allocation = span.allocation

@@ -16,7 +16,6 @@ from ..._compiler.shortages import typed_shortages
 from ..._errors import CompileError, DeviceUnavailableError
 from ..cuda import compiler as cuda
 from ..cuda.images import FATBIN_MAGIC
-from ..cuda.nvrtc import open_nvrtc
 from . import direct, translated
 from .diagnostics import needs_ptx
 from .toolchain import Toolchain, find_toolchain
@@ -48,7 +47,7 @@ class Compiler:
 
     def _sanitized(self, request: Request) -> Image:
         try:
-            open_nvrtc()
+            self._cuda.describe()
         except DeviceUnavailableError as error:
             message = f"sanitize=True compiles for the CPU by way of PTX, but {error}"
             raise DeviceUnavailableError(message) from None

@@ -76,7 +76,7 @@ def _translation(request: Request, ptx: str, described: Image) -> Translation:
         kernels, variables = (
             [x.symbol for x in each] for each in (described.kernels, described.variables)
         )
-        translation = translate(module, kernels, variables, request.sanitize)
+        translation = translate(module, kernels, variables, request if request.sanitize else None)
         for info, kernel in zip(described.kernels, translation.kernels, strict=True):
             if kernel.static_shared_bytes > MAX_SHARED_BYTES:
                 raise PtxError(
@@ -99,7 +99,7 @@ def _compile_error(request: Request, module: Module, error: PtxError) -> Compile
 
 def _entry(index: int, kernel: Kernel, request: Request) -> str:
     offsets = "".join(f", {each}" for each in kernel.offsets)
-    sanitized = ", &asyncrt::ptx::sanitized_module" * request.sanitize
+    sanitized = f", &asyncrt::ptx::sanitized_module<{index}>" * request.sanitize
     return NOWHERE + "".join(
         f"ASYNCRT_CPU_EXPORT({entry_symbol(index, fast)}) = asyncrt::cpu::describe_kernel<"
         f"{int(fast and kernel.may_vectorise and not request.checked)}, {index}, "

@@ -113,6 +113,14 @@ static bool is_a_message(const struct access *access) {
     return (uintptr_t)access->at - (uintptr_t)channel < offsetof(struct asyncrt_channel, signals);
 }
 
+/* A grid's sync counts arrivals in one word, whose top bit changes with the last of them. Its rounds
+ * are kept apart, or a block that is slow to leave one would learn what others did in the next. */
+static uint64_t key_of(const struct access *access, bool writes) {
+    const struct asyncrt_cpu_grid_barrier *barrier = checker_of(access->me)->block->grid_barrier;
+    bool is_barrier = barrier && access->at == (const unsigned char *)&barrier->arrived;
+    return (uintptr_t)access->at + (is_barrier && barrier->arrived >> 31 == writes);
+}
+
 void order_access(const struct access *access) {
     struct checker *checker = checker_of(access->me);
     const struct knowledge *known = knowledge_of(access->me);
@@ -121,13 +129,13 @@ void order_access(const struct access *access) {
     if (is_a_message(access)) return;
     if (access->site.how & ASYNCRT_CPU_RELEASES) order_fence(access->me, is_block_only);
 
-    struct flag *flag = table_find(flags, (uintptr_t)access->at);
+    struct flag *flag = table_find(flags, key_of(access, false));
     if (flag && access->site.how & ASYNCRT_CPU_READS) {
         acquire(access->me, flag->for_all);
         if (flag->block == checker->quick.block_began) acquire(access->me, flag->for_block);
     }
     if (!(access->site.how & ASYNCRT_CPU_WRITES) || !(known->fenced || known->block_fenced)) return;
-    flag = table_add(flags, (uintptr_t)access->at);
+    flag = table_add(flags, key_of(access, true));
     if (is_block_only || known->block_fenced) {
         if (flag->block != checker->quick.block_began) clock_clear(&flag->for_block);
         flag->block = checker->quick.block_began;

@@ -67,7 +67,7 @@ void regions_begin(struct inspection *inspection, const void *arguments) {
 
     word index = 1;
     for (const struct asyncrt_cpu_variable *each = module->variables; index <= module->variable_count; each++, index++)
-        inspection->regions[index] = (region){
+        if (each->kernel < 0 || each->kernel == module->kernel) inspection->regions[index] = (region){
             ASYNCRT_CPU_TAG(index), each->start, each->size, .space = each->space,
             .is_writable = each->space != ASYNCRT_CPU_CONSTANT, .holds_records = true};
     for (const struct asyncrt_region *each = buffers; index < inspection->region_count; each++, index++) {

@@ -52,7 +52,7 @@ class FunctionTranslation:
         except PtxError as error:
             raise PtxError(error.problem, function.line) from None
         self._statements.append(Statement(prologue))
-        self._checks = regions and Instrumentation(function, self._values, regions)
+        self._checks = Instrumentation(function, self._values, regions) if regions else None
         for each in function.body or ():
             self._add(each)
         self._statements.append(Statement(f"goto L_{_END};", targets=[_END]))

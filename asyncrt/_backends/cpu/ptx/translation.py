@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from ...._compiler.image import CHANNEL_SYMBOL
+from ...._compiler.image import CHANNEL_SYMBOL, Request
 from ...._compiler.names import function_name
 from .functions import FunctionTranslation, signature
 from .places import NOWHERE, TABLE_SYMBOL, pack_places
@@ -40,11 +40,14 @@ class Translation(NamedTuple):
 
 
 def translate(
-    module: Module, kernels: Sequence[str], variables: Collection[str], sanitize: bool = False
+    module: Module,
+    kernels: Sequence[str],
+    variables: Collection[str],
+    sanitized: Request | None = None,
 ) -> Translation:
     """The variables that the module has of these are kept, even if no kernel uses them."""
     symbols, known = Symbols(), module.scope.symbols
-    regions = Regions(module, symbols) if sanitize else None
+    regions = Regions(module, symbols, sanitized) if sanitized else None
     entries = [_kernel(module, each) for each in kernels]
     for entry in entries:
         symbols.name(entry)
@@ -86,7 +89,7 @@ def translate(
         *(f"#include <ptx/{each}>\n" for each in sorted(headers)),
         f"{NOWHERE}namespace asyncrt::ptx {{\n",
         storage(symbols, elsewhere),
-        regions.table() if regions else "",
+        regions.table(entries) if regions else "",
         *prototypes,
         initial.text(),
         *definitions,

@@ -94,6 +94,12 @@ def _place(variables: Iterable[Variable], end: int, offsets: dict[Variable, int]
     return end
 
 
+def owner_of(variable: Variable, symbols: Symbols) -> Function | None:
+    """The kernel that alone names a shared variable, if one does."""
+    user, *others = symbols.users[variable] if variable.space == "shared" else [None]
+    return user if not others and isinstance(user, Function) and user.is_kernel else None
+
+
 def _place_shared(
     variables: Sequence[Variable], symbols: Symbols, offsets: dict[Variable, int]
 ) -> int:
@@ -101,9 +107,7 @@ def _place_shared(
     groups: dict[Shared | None, list[Variable]] = {}
     for each in variables:
         if not each.is_extern:
-            user, *others = symbols.users[each]
-            is_own = not others and isinstance(user, Function) and user.is_kernel
-            groups.setdefault(user if is_own else None, []).append(each)
+            groups.setdefault(owner_of(each, symbols), []).append(each)
     start = _place(groups.pop(None, ()), _RESERVED_SHARED_BYTES, offsets)
     end = max((_place(group, start, offsets) for group in groups.values()), default=start)
     if end > _MAX_SHARED_BYTES:

@@ -75,12 +75,14 @@ struct asyncrt_cpu_variable {
     const unsigned char *start; /* counted from its window, if it is shared; none if it is local */
     asyncrt_cpu_word size;
     unsigned space;
+    int kernel; /* the only one that has it, or -1: kernels' shared variables overlay each other */
 };
 
 /* Region 0 is none. The variables follow it, and then the launch's buffers. */
 struct asyncrt_cpu_module {
     const struct asyncrt_cpu_variable *variables;
     unsigned variable_count, place_count, reserved_shared, dynamic_shared;
+    int kernel; /* each has a copy of this struct */
 };
 
 /* The records of a stretch of memory: one of each kind for every `1 << shift` bytes. */

@@ -38,7 +38,7 @@ def _transfer_operands(modifiers: Modifiers) -> str:
 
 
 def stored_shape(modifiers: Modifiers) -> tuple[int, int, int]:
-    """How many rows or columns lie in memory, the elements of each, and the bits of one of those."""
+    """The rows or columns that lie in memory, the elements of each, and an element's bits."""
     m, n, k = dimensions(modifiers)
     rows, columns = {"a": (m, k), "b": (k, n)}.get(modifiers["matrix"], (m, n))
     count, length = (columns, rows) if modifiers["layout"] == "col" else (rows, columns)

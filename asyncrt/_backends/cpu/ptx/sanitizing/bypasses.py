@@ -1,31 +1,57 @@
 """Tells a thread that has returned early, as CUDA allows, from one that has gone around a barrier.
 
-The second makes a store that lies after the barrier, and from which there is no way back to it.
+The second makes a store that lies after the barrier, and from which there is no way back to it. But
+the compiler may have merged that with a store before a `return`. Its operands then have been set on
+both ways, and only the source can say whether there were two.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+from collections.abc import Callable, Sequence
 
 from ..syntax import Function, Instruction, Label
 
 _MAX_BARRIERS = 64  # that are watched: each has a bit
+_Body = Sequence[Instruction | Label]
 
 
 class Bypasses:
-    """Its tables go by an instruction's position in the body."""
+    """It goes by an instruction's position in the body."""
 
-    def __init__(self, function: Function) -> None:
-        body = function.body or () if function.is_kernel else ()
-        barriers = [at for at, each in enumerate(body) if _is_whole_barrier(each)]
+    def __init__(self, function: Function, may_return: Callable[[int, int], bool]) -> None:
+        """`may_return` says whether the source has a `return` between two places."""
+        body = self._body = function.body or () if function.is_kernel else ()
+        instructions = {at: x for at, x in enumerate(body) if isinstance(x, Instruction)}
+        barriers = [at for at, each in instructions.items() if _is_whole_barrier(each)]
         self.bits = {at: 1 << number for number, at in enumerate(barriers[:_MAX_BARRIERS])}
         onwards = _successors(body) if barriers else []
         backwards: list[list[int]] = [[] for _ in onwards]
         for at, successors in enumerate(onwards):
             for each in successors:
                 backwards[each].append(at)
-        after, before = self._reached(onwards), self._reached(backwards)
-        self.behind = {at: x & ~y for at, (x, y) in enumerate(zip(after, before, strict=True))}
+        self._after, self._before = self._reached(onwards), self._reached(backwards)
+        start = next((each.place for each in instructions.values()), 0)
+        self._after_a_return = sum(
+            bit for at, bit in self.bits.items() if may_return(start, instructions[at].place)
+        )
+        self._settings = collections.Counter(x.operands[:1] for x in instructions.values())
+
+    def behind(self, store: int) -> int:
+        """The barriers that a thread has left behind if it makes this store."""
+        barriers = self._after[store] & ~self._before[store] if self.bits else 0
+        if barriers & self._after_a_return and self._may_be_merged(store):
+            return barriers & ~self._after_a_return
+        return barriers
+
+    def _may_be_merged(self, store: int) -> bool:
+        """Whether its stretch of code takes a register that is set in several places."""
+        for at in range(store, -1, -1):
+            if isinstance(item := self._body[at], Label):
+                break
+            if any(each[0] == "%" and self._settings[each,] > 1 for each in item.operands):
+                return True
+        return False
 
     def _reached(self, edges: Sequence[Sequence[int]]) -> list[int]:
         reached, pending = [self.bits.get(at, 0) for at in range(len(edges))], [*self.bits]
@@ -38,14 +64,12 @@ class Bypasses:
         return reached
 
 
-def _is_whole_barrier(item: Instruction | Label) -> bool:
-    if isinstance(item, Label):
-        return False
-    opcode, *words = item.mnemonic.split(".")
+def _is_whole_barrier(instruction: Instruction) -> bool:
+    opcode, *words = instruction.mnemonic.split(".")
     return opcode in ("bar", "barrier") and "warp" not in words
 
 
-def _successors(body: Sequence[Instruction | Label]) -> list[list[int]]:
+def _successors(body: _Body) -> list[list[int]]:
     positions = {each: at for at, each in enumerate(body) if isinstance(each, Label)}
     edges = []
     for at, item in enumerate(body):

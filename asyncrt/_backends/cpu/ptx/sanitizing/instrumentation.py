@@ -32,18 +32,16 @@ _BY_OPCODE: dict[str, Callable[[Shaded, str], str]] = {
 class Instrumentation:
     def __init__(self, function: Function, values: Values, regions: Regions) -> None:
         self._shades = Shades(values, Flows(function), regions)
-        self._bypasses, self._places = Bypasses(function), regions.module.places
+        self._bypasses, self._places = Bypasses(function, regions.may_return), regions.module.places
         self._positions = {id(each): at for at, each in enumerate(function.body or ())}
         offsets = function.layout()[0] if function.is_kernel else ()
         self._arguments: dict[object, int] = dict(zip(function.parameters, offsets, strict=False))
         self._place = self._position = 0
-        self._has_line = False
 
     def begin(self, instruction: Instruction) -> str:
-        """What comes before its guard. One that the compiler has merged or moved may have no line."""
+        """What comes before its guard. With no line of its own, it is put down to the last."""
         self._position = self._positions[id(instruction)]
-        self._has_line = bool(self._places[instruction.place].line)
-        self._place = instruction.place if self._has_line else self._place
+        self._place = instruction.place if self._places[instruction.place].line else self._place
         deciding = read_operands(instruction.guard)
         if instruction.mnemonic.startswith("brx"):
             deciding += read_operands(instruction.operands)[:1]
@@ -60,9 +58,8 @@ class Instrumentation:
         return self._note_bypass(it) + _BY_OPCODE.get(it.opcode, arithmetic.amend)(it, code)
 
     def _note_bypass(self, it: Shaded) -> str:
-        """A store with no line may stand for two, of which one comes before an early return."""
         is_store = it.opcode in ("st", "atom", "red") and not it.has("local", "param")
-        behind = self._bypasses.behind.get(self._position) if is_store and self._has_line else 0
+        behind = self._bypasses.behind(self._position) if is_store else 0
         return f"me->checker->barriers_behind |= {behind}ull; " if behind else ""
 
     def forget(self, result: Operand) -> str:

@@ -95,4 +95,5 @@ def amend_tile_transfer(it: Shaded, code: str) -> str:
         return (
             f"{before}const u64 taint = check_tile_load(me, {tile}); {code} {it.give_all('taint')}"
         )
-    return f"{before}const tile_store tile(me, {tile}, {_whole(it, registers)}); {code} tile.finish(me);"
+    before += f"const tile_store tile(me, {tile}, {_whole(it, registers)}); "
+    return f"{before}{code} tile.finish(me);"

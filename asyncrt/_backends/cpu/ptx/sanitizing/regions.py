@@ -1,19 +1,22 @@
-"""The table of a module's variables, whose bounds the engine checks."""
+"""What a sanitized module's functions share: above all its variables, whose bounds are checked."""
 
 from __future__ import annotations
 
-from ....._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL
+from collections.abc import Sequence
+
+from ....._compiler.image import CHANNEL_SYMBOL, HEAP_SYMBOL, Request
 from ..symbols import Symbols
-from ..syntax import Module, Variable
-from ..variables import string_literal
+from ..syntax import Function, Module, Variable
+from ..variables import owner_of, string_literal
 
 _MAX_VARIABLES = 60_000  # a tag has 16 bits for these and a launch's buffers
 _MAX_INLINED_CHECKS = 48
 
 
 class Regions:
-    def __init__(self, module: Module, symbols: Symbols) -> None:
+    def __init__(self, module: Module, symbols: Symbols, request: Request) -> None:
         self.module, self._symbols = module, symbols
+        self._name, self._lines = request.name, request.text.split("\n")
         self._entries: dict[tuple[Variable, int, int], int] = {}
         self.accesses = 0
 
@@ -24,6 +27,15 @@ class Regions:
         key = variable, start, variable.size if end is None else end
         return f"ASYNCRT_CPU_TAG({self._entries.setdefault(key, len(self._entries) + 1)}ull)"
 
+    def may_return(self, start: int, end: int) -> bool:
+        """Whether a kernel may have a `return` between two places. It errs towards yes."""
+        first, last = self.module.places[start], self.module.places[end]
+        while last.caller:
+            last = self.module.places[last.caller]
+        if not self.module.files.get(last.file, ("",))[0].endswith(self._name):
+            return True
+        return any("return" in each for each in self._lines[max(first.line - 1, 0) : last.line])
+
     def settings(self) -> str:
         return (
             "#define ASYNCRT_PTX_SANITIZED\n"
@@ -31,23 +43,27 @@ class Regions:
             "#include <ptx/sanitizer/meetings.h>\n"
         )
 
-    def table(self) -> str:
-        entries = "".join(self._entry(*each) for each in self._entries)
+    def table(self, kernels: Sequence[Function]) -> str:
+        owners: dict[object, int] = {each: at for at, each in enumerate(kernels)}
+        entries = "".join(
+            f"{{{self._entry(x, end - start)}, {owners.get(owner_of(x, self._symbols), -1)}}},\n"
+            for x, start, end in self._entries
+        )
         counts = f"{len(self._entries)}, {len(self.module.places)}"
         return (
             "using namespace sanitizer;\n"
             f"static const asyncrt_cpu_variable variables[] = {{\n{entries}{{}}}};\n"
-            "static const asyncrt_cpu_module sanitized_module = "
-            f"{{variables, {counts}, reserved_shared, dynamic_shared}};\n"
+            "template <int Kernel> static const asyncrt_cpu_module sanitized_module = "
+            f"{{variables, {counts}, reserved_shared, dynamic_shared, Kernel}};\n"
         )
 
-    def _entry(self, variable: Variable, start: int, end: int) -> str:
+    def _entry(self, variable: Variable, size: int) -> str:
         if variable.space == "local":
-            return f"{{nullptr, nullptr, {end - start}, ASYNCRT_CPU_LOCAL}},\n"
+            return f"nullptr, nullptr, {size}, ASYNCRT_CPU_LOCAL"
         address = self._symbols.pointer(variable)
         space = "CONSTANT" if variable.space == "const" else "GLOBAL"
         if variable.space == "shared":
             address = f"(byte*){self._symbols.name(variable)}"
             space = "DYNAMIC_SHARED" if variable.is_extern else "SHARED"
         name = string_literal(variable.name.encode())
-        return f"{{{name}, {address}, {end}, ASYNCRT_CPU_{space}}},\n"
+        return f"{name}, {address}, {size}, ASYNCRT_CPU_{space}"
