@@ -4,7 +4,6 @@ The imports take longer than most tests, so they are made once, and each test ge
 CUDA not yet loaded, and ends as any program does.
 """
 
-import atexit
 import faulthandler
 import functools
 import gc
@@ -15,7 +14,11 @@ import signal
 import subprocess
 import sys
 
-from ..conftest import RUNNERS
+LIBRARIES = [
+    *("anyio._backends._asyncio", "anyio._backends._trio", "cuda.pathfinder"),
+    *("elftools.elf.elffile", "ml_dtypes", "msgpack", "numpy.typing", "platformdirs", "pytest"),
+    *("tree_sitter", "unittest.mock"),
+]
 
 
 class Runner:
@@ -68,8 +71,11 @@ def fork_for_each_job():
 
 
 if __name__ == "__main__":
-    gc.freeze()
-    atexit.register(gc.unfreeze)  # or what the modules hold would never be finalised
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    gc.freeze()  # asyncrt comes later, so that what it holds is finalised at exit as usual
+    from ..conftest import RUNNERS
+
     module, name, loop, arguments = pickle.loads(fork_for_each_job())
     faulthandler.enable()
     faulthandler.dump_traceback_later(45, exit=True)
