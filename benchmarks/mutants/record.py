@@ -8,22 +8,25 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from . import sources
+from .subject import Subject
 
 PATH = Path(__file__).with_name("record.json")
-TOOLS = {
-    # The padding keeps an overrun from landing in the next buffer.
-    "memcheck": ["--padding=65536", "--destroy-on-device-error=kernel", "--report-api-errors=no"],
-    "racecheck": [],
-    "initcheck": [],
-    "synccheck": [],
-}
+TOOLS = "memcheck", "racecheck", "initcheck", "synccheck"
 SHARDS = 4  # processes for each tool
 TIMEOUT = 60  # seconds, for one of them
 
 _ENDED = re.compile(r"ended \w+ \d+")
 _OURS = ".cu", ".py"
+
+
+class Built(NamedTuple):
+    key: str
+    cubin: str
+    place: sources.Placed
+    subject: Subject  # with all that a launch needs
 
 
 def _output(*command):
@@ -37,23 +40,35 @@ def _assemble(path):
 
 
 def build(family, folder):
-    """For each mutant: its cubin, its place, and its subject with all that a launch needs."""
     if not family[0].subject.is_triton:
         path, places = sources.write_cuda(family, folder)
         cubin = _assemble(path)
-        return [(cubin, place, x.subject) for x, place in zip(family, places, strict=True)]
+        return [
+            Built(x.key, cubin, place, x.subject) for x, place in zip(family, places, strict=True)
+        ]
     built = []
     for mutant in family:
         compiled, place = sources.compile_triton(mutant, folder)
         ptx, metadata = folder / f"{place.symbol}.ptx", compiled.metadata
         ptx.write_text(compiled.asm["ptx"])
         launch = {"block": (32 * metadata.num_warps,), "shared_bytes": metadata.shared}
-        built.append((_assemble(ptx), place, mutant.subject._replace(**launch)))
+        built.append(Built(mutant.key, _assemble(ptx), place, mutant.subject._replace(**launch)))
     return built
 
 
+def _options(tool, launches):
+    yield from (f"--tool={tool}", "--print-limit=0", "--show-backtrace=device")
+    if tool == "memcheck":
+        yield "--report-api-errors=no"
+        yield "--padding=65536"  # so that no overrun lands in the next buffer
+        # This spares a new process for each finding, by ending only the threads at fault. But the
+        # rest of a cooperative launch would wait for those for ever.
+        if not any(subject.cooperative for _, _, subject in launches):
+            yield "--destroy-on-device-error=kernel"
+
+
 def _run_until_fault(tool, launches):
-    options = f"--tool={tool}", "--print-limit=0", "--show-backtrace=device", *TOOLS[tool]
+    options = _options(tool, launches)
     driver = sys.executable, "-m", f"{__package__}.driver"
     command = "timeout", "--signal=KILL", str(TIMEOUT), "compute-sanitizer", *options, *driver
     done = subprocess.run(command, input=pickle.dumps(launches), capture_output=True)
@@ -65,7 +80,7 @@ def _run_until_fault(tool, launches):
 
 def run_tool(tool, built):
     """What it printed for each launch. After a fault, a new process takes those that are left."""
-    launches, logs = [(cubin, place.symbol, subject) for cubin, place, subject in built], []
+    launches, logs = [(each.cubin, each.place.symbol, each.subject) for each in built], []
     while left := launches[len(logs) :]:
         logs += _ENDED.split(_run_until_fault(tool, left))[:-1]
     return logs
@@ -81,20 +96,24 @@ def reported_lines(log, place):
     return sorted(lines)
 
 
+def split(built):
+    """Into the launches of each process. A cooperative launch has one to itself."""
+    cooperative = [[each] for each in built if each.subject.cooperative]
+    others = [each for each in built if not each.subject.cooperative]
+    return [others[start::SHARDS] for start in range(SHARDS)] + cooperative
+
+
 def make(families, folder):
-    reports = {mutant.key: {} for family in families for mutant in family}
     with ThreadPoolExecutor(SHARDS * len(TOOLS)) as pool:
         built = [x for each in pool.map(partial(build, folder=folder), families) for x in each]
-        runs = {
-            (tool, shard): pool.submit(run_tool, tool, built[shard::SHARDS])
-            for tool in TOOLS
-            for shard in range(SHARDS)
-        }
-    mutants = list(zip(reports.values(), built, strict=True))
-    for (tool, shard), logs in runs.items():
-        for (found, (_, place, _)), log in zip(mutants[shard::SHARDS], logs.result(), strict=True):
-            if (lines := reported_lines(log, place)) is not None:
-                found[tool] = lines
+        runs = [
+            (t, shard, pool.submit(run_tool, t, shard)) for shard in split(built) for t in TOOLS
+        ]
+    reports = {each.key: {} for each in built}
+    for tool, shard, logs in runs:
+        for each, log in zip(shard, logs.result(), strict=True):
+            if (lines := reported_lines(log, each.place)) is not None:
+                reports[each.key][tool] = lines
     version = re.search(r"Version (\S+)", _output("compute-sanitizer", "--version"))[1]
     gpu = _output("nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader")
     text = json.dumps({"tool": f"compute-sanitizer {version}", "gpu": gpu, "reports": reports})
