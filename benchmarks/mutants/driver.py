@@ -6,11 +6,13 @@ stops at the first.
 
 import ctypes
 import pickle
+import signal
 import sys
 from ctypes import byref, c_float, c_int, c_size_t, c_uint64, c_void_p
 
 from .subject import Array
 
+TIMEOUT = 8  # seconds for a launch, since a mutant can make a tool stall
 HIDDEN = 2  # null pointers that Triton's kernels take last, and that the driver ignores for others
 
 
@@ -64,7 +66,10 @@ class Driver:
 if __name__ == "__main__":
     launches, driver = pickle.load(sys.stdin.buffer), Driver()
     for cubin, symbol, subject in launches:
+        signal.alarm(TIMEOUT)
+        print(f"began {symbol}", flush=True)
         status = driver.launch(cubin, symbol, subject)
         print(f"ended {symbol} {status}", flush=True)
         if status:
             break
+    signal.alarm(0)
