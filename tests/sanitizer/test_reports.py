@@ -99,6 +99,6 @@ async def test_what_is_unwritten_is_still_known_after_a_recovery(device):
 @pytest.mark.loops("trio")
 async def test_without_nvrtc_it_says_what_to_install(device, monkeypatch):
     monkeypatch.setattr(nvrtc, "_open", nvrtc._open.__wrapped__)  # which is not cached
-    monkeypatch.setitem(sys.modules, "cuda.pathfinder", None)
+    monkeypatch.setitem(sys.modules, "cuda", None)
     with pytest.raises(asyncrt.DeviceUnavailableError, match=r"sanitize=True.*`cuda` extra"):
         await device.compile(SOURCE)

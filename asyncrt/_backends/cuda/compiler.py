@@ -27,12 +27,14 @@ from ..._compiler.shortages import typed_shortages
 from ..._compiler.variables import module_variables
 from ..._compiler.whole_files import build_device_code
 from ..._errors import CompileError, DeviceUnavailableError
+from . import CAPABILITIES
 from .constants import with_constants_marked
 from .images import Contents, read_contents, read_cubin
 from .nvrtc import Nvrtc, Outcome, open_nvrtc
 
 _COMMON_ARCHITECTURE = "sm_80"
 _ALL_ON_DEVICE = "-default-device"
+_UNDER_SANITIZER = "-DASYNCRT_UNDER_COMPUTE_SANITIZER"
 _DIAGNOSTIC = re.compile(r"^(.+)\((\d+)\): (?=(?:catastrophic )?error|warning|note)", re.MULTILINE)
 _TALLY = re.compile(r"^\d+ .*errors? detected in the compilation of .*", re.MULTILINE)
 
@@ -44,6 +46,7 @@ class Compiler:
 
     def __init__(self, architecture: str | None) -> None:
         self._architecture = architecture or _COMMON_ARCHITECTURE
+        self._macros = [_UNDER_SANITIZER] * CAPABILITIES.is_under_vendor_sanitizer
         self._lock = threading.Lock()
         self._cache: Cache | None = None
 
@@ -85,7 +88,7 @@ class Compiler:
         nvrtc = self._nvrtc()
         # NVRTC does not report its patch level, and an upgrade keeps the paths.
         files = [(path, os.stat(path).st_mtime_ns) for path in (nvrtc.path, *nvrtc.include_dirs)]
-        return ascii((nvrtc.version, self._architecture, files))
+        return ascii((nvrtc.version, self._architecture, files, *self._macros))
 
     def _options(self, request: Request) -> list[str]:
         defaults = {
@@ -102,6 +105,7 @@ class Compiler:
         return [
             *(names[0] + value for names, value in defaults.items() if given.isdisjoint(names)),
             *(f"-I{folder}" for folder in request.include_dirs),
+            *self._macros,
             *request.options,
             *(f"-I{folder}" for folder in (*own, *self._nvrtc().include_dirs)),
         ]

@@ -180,6 +180,7 @@ word races_check(const struct access *access) {
     struct cell cell = first_cell(access, record);
     for (unsigned offset = 0; offset < access->size; offset += width, cell.index++)
         check_cell(&cell, access->value && !memcmp(access->at + offset, access->value + offset, width));
+    history->quick.simple_bytes = history->has_strong || history->quick.has_second_reads ? 0 : width;
     return record;
 }
 

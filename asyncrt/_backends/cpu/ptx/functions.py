@@ -137,7 +137,7 @@ class FunctionTranslation:
         match = match_instruction(instruction, self._values)
         self.headers.add(match.entry.header)
         self._is_straight &= not match.entry.form.interacts
-        amend = self._checks and functools.partial(self._checks.amend, match)
+        amend = functools.partial(self._checks.amend, match) if self._checks else None
         return statement(match, self._values, amend), ()
 
     def _number(self, label: Label) -> int:

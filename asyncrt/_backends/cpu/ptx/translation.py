@@ -85,7 +85,7 @@ def translate(
     parts = [
         f"#define ASYNCRT_PTX_USES_CHANNEL {int(CHANNEL_SYMBOL in pointers)}\n",
         f"#define ASYNCRT_PTX_IS_SCALAR {int(vectorisable.isdisjoint(entries))}\n",
-        regions.settings() if regions else "",
+        "#define ASYNCRT_PTX_SANITIZED\n#include <ptx/sanitizer/meetings.h>\n" * bool(regions),
         *(f"#include <ptx/{each}>\n" for each in sorted(headers)),
         f"{NOWHERE}namespace asyncrt::ptx {{\n",
         storage(symbols, elsewhere),

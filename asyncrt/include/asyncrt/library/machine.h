@@ -41,20 +41,20 @@ __device__ inline void store(T& word, u64 value) {
 
 template <class T>
 __device__ inline T add(T& word, u64 amount) {
-    return atomicAdd_system(&word, static_cast<T>(amount));
+    return ASYNCRT_ATOMIC(Add)(&word, static_cast<T>(amount));
 }
 
 // `value` is not a u64, or NVRTC would consider its 128-bit templates, which leave a variable in
 // every module.
 __device__ inline u64 exchange(u64& word, unsigned long value) {
-    return atomicExch_system(&word, value);
+    return ASYNCRT_ATOMIC(Exch)(&word, value);
 }
 
 __device__ inline u64 compare_and_swap(u64& word, u64 expected, unsigned long value) {
-    return atomicCAS_system(&word, expected, value);
+    return ASYNCRT_ATOMIC(CAS)(&word, expected, value);
 }
 
-__device__ inline u64 set_bits(u64& word, u64 bits) { return atomicOr_system(&word, bits); }
+__device__ inline u64 set_bits(u64& word, u64 bits) { return ASYNCRT_ATOMIC(Or)(&word, bits); }
 
 __device__ inline u32 trailing_zeros(u64 bits) { return __ffsll(bits) - 1; }
 

@@ -93,6 +93,7 @@ struct asyncrt_cpu_history {
     unsigned shift;
     unsigned least_bytes; /* of an access that the module may record by itself */
     unsigned has_second_reads;
+    unsigned simple_bytes; /* a cell's, while there are only writes and first reads; or else 0 */
 };
 
 struct asyncrt_cpu_region {

@@ -9,6 +9,7 @@ from ..table import TYPE_BITS
 from .flows import may_be_local
 from .shading import NONE, Shaded
 
+_MAX_INLINED_CHECKS = 12  # of a function
 _ORDERED = ("volatile", "cv", "relaxed", "acquire", "release")
 _RELEASING = ("release", "acq_rel")
 
@@ -16,7 +17,7 @@ _RELEASING = ("release", "acq_rel")
 def site(it: Shaded, how: Iterable[str], element: int, alignment: object, *flags: str) -> str:
     """A `struct asyncrt_cpu_site`."""
     record = " | ".join([f"{it.place}u << ASYNCRT_CPU_FLAG_BITS", *map(_constant, flags)])
-    return f"site{{{record}, {' | '.join(map(_constant, how))}, {element}, {alignment}}}"
+    return f"site_of({record}, {' | '.join(map(_constant, how))}, {element}, {alignment})"
 
 
 def _constant(name: str) -> str:
@@ -44,6 +45,11 @@ def _is_local(it: Shaded) -> bool:
     return it.modifiers["space"].startswith(("local", "param"))
 
 
+def _manner(it: Shaded) -> str:
+    inlines = it.has("global") and it.shades.flows.accesses <= _MAX_INLINED_CHECKS
+    return f"manner::{'local' if _is_local(it) else 'inlined' if inlines else 'called'}"
+
+
 def _loaded(it: Shaded, has_tags: bool) -> str:
     """It must come before the thread can give way."""
     shades = [f"shade_at(me, is_shaded, {at})" for at in range(len(it.results()))]
@@ -67,9 +73,8 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
         where = site(it, ["READS", *how], element, size, *flags)
         call = f"check(me, $a, {it.tag('a')}, {where}, {size})"
     else:
-        function = "check_local_load" if _is_local(it) else "check_load"
-        call = f"{function}<{size}>(me, $a, {it.tag('a')}, {site(it, ['READS'], element, size)})"
-    it.shades.regions.accesses += 1
+        where = site(it, ["READS"], element, size)
+        call = f"check_load<{_manner(it)}, {size}>(me, $a, {it.tag('a')}, {where})"
     shaded = _loaded(it, may_be_local(it.modifiers["space"]))
     return f"{check_addresses(it)}const bool is_shaded = {call}; {shaded}{code}"
 
@@ -83,9 +88,8 @@ def amend_store(it: Shaded, code: str) -> str:
         f", shade{{u64({taint}), u64({it.shades.tag(each) if has_tags else NONE})}}"
         for taint, each in zip(it.taints("b"), it.members("b"), strict=True)
     )
-    it.shades.regions.accesses += 1
-    function = "check_local_store" if _is_local(it) else "check_store"
-    return f"{check_addresses(it)}{function}(me, $a, {it.tag('a')}, {where}, $b{shades}); {code}"
+    call = f"check_store<{_manner(it)}>(me, $a, {it.tag('a')}, {where}, $b{shades})"
+    return f"{check_addresses(it)}{call}; {code}"
 
 
 def amend_atomic(it: Shaded, code: str) -> str:

@@ -32,6 +32,8 @@ class Flows:
         self.depots: dict[Variable, Variable] = {}  # by the register with that address
         self.local_starts = defaultdict[Variable, set[int]](set)
 
+        self.accesses = 0  # loads and stores, other than of a kernel's arguments
+
         values = Values(function, Symbols())
         for each in function.body or ():
             if isinstance(each, Instruction):
@@ -63,6 +65,7 @@ class Flows:
             self._copied[result] += sources if opcode in ("mov", "cvt", "selp") else ()
         if opcode in _LOADS and any(role.is_address for role, _ in match.pairs):
             self._add_load(match, results, addresses)
+        self.accesses += opcode in ("ld", "st") and self._arguments.isdisjoint(addresses)
         self._note_depot(match, results, sources)
 
     def _add_load(self, match: Match, results: list[Variable], addresses: list[Variable]) -> None:

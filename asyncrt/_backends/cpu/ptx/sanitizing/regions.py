@@ -10,7 +10,6 @@ from ..syntax import Function, Module, Variable
 from ..variables import owner_of, string_literal
 
 _MAX_VARIABLES = 60_000  # a tag has 16 bits for these and a launch's buffers
-_MAX_INLINED_CHECKS = 48
 
 
 class Regions:
@@ -18,7 +17,6 @@ class Regions:
         self.module, self._symbols = module, symbols
         self._name, self._lines = request.name, request.text.split("\n")
         self._entries: dict[tuple[Variable, int, int], int] = {}
-        self.accesses = 0
 
     def tag(self, variable: Variable, start: int = 0, end: int | None = None) -> str:
         """Local arrays are parts of one variable."""
@@ -35,13 +33,6 @@ class Regions:
         if not self.module.files.get(last.file, ("",))[0].endswith(self._name):
             return True
         return any("return" in each for each in self._lines[max(first.line - 1, 0) : last.line])
-
-    def settings(self) -> str:
-        return (
-            "#define ASYNCRT_PTX_SANITIZED\n"
-            f"#define ASYNCRT_PTX_HAS_FEW_ACCESSES {int(self.accesses <= _MAX_INLINED_CHECKS)}\n"
-            "#include <ptx/sanitizer/meetings.h>\n"
-        )
 
     def table(self, kernels: Sequence[Function]) -> str:
         owners: dict[object, int] = {each: at for at, each in enumerate(kernels)}

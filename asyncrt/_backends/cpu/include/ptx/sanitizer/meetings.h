@@ -70,12 +70,13 @@ struct rows {
     site where;  // whose element is a row
     u32 count;
 
+    ASYNCRT_PTX_INLINE u32 size() const { return parts_of(where).element; }
     ASYNCRT_PTX_INLINE bool has_own() const { return cpu::warp_lane() < count; }
 };
 
 static __attribute__((noinline, unused)) u64 check_tile_load(thread* me, rows tile) {
     sync_warp(me, ~0u);
-    bool has_read = tile.has_own() && check(me, tile.own, tile.tag, tile.where, tile.where.element);
+    bool has_read = tile.has_own() && check(me, tile.own, tile.tag, tile.where, tile.size());
     u64 taint = unanimous(sync_warp(me, ~0u, shade_at(me, has_read, 0).taint), tile.count);
     give_up_if_ending();
     return taint;
@@ -88,15 +89,15 @@ struct tile_store {
     byte before[128];
 
     __attribute__((noinline)) tile_store(thread* me, rows tile, u64 own_taint) : tile(tile) {
-        if (tile.has_own()) go_on_if(me->checker->checks->reach(me, tile.own, tile.tag, tile.where, tile.where.element));
+        if (tile.has_own()) go_on_if(me->checker->checks->reach(me, tile.own, tile.tag, parts_of(tile.where), tile.size()));
         taint = unanimous(sync_warp(me, ~0u, own_taint), warpSize);
         give_up_if_ending();
-        if (tile.has_own()) __builtin_memcpy(before, tile.own, tile.where.element);
+        if (tile.has_own()) __builtin_memcpy(before, tile.own, tile.size());
     }
 
     __attribute__((noinline)) void finish(thread* me) const {
         set_shades(me, shade{taint, 0});
-        if (tile.has_own()) check(me, tile.own, tile.tag, tile.where, tile.where.element, before);
+        if (tile.has_own()) check(me, tile.own, tile.tag, tile.where, tile.size(), before);
         sync_warp(me, ~0u);
     }
 };

@@ -1,0 +1,102 @@
+// The commonest cases of an access, which need not go to the engine. Each function here returns false
+// if it leaves the access to the engine, which may repeat what it did.
+#pragma once
+
+#include "../memory.h"
+
+namespace asyncrt::ptx::sanitizer {
+
+template <u32 Size> ASYNCRT_PTX_INLINE bool is_written(const byte* marks) {
+    using word = typename whole<(Size < 8 ? Size : 8)>::type;
+    word all = word(-1);
+    for (u32 at = 0; at < Size; at += sizeof all) all &= reinterpret_cast<const unaligned<word>*>(marks + at)->value;
+    return all == word(-1);
+}
+
+template <u32 Size>
+ASYNCRT_PTX_INLINE bool is_inside(const asyncrt_cpu_region& region, u64 offset, const byte* at) {
+    return offset < region.size && offset + Size <= region.size && u64(at) % Size == 0;
+}
+
+template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site) {
+    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
+    const u64 offset = at - region.start;
+    if (region.tag != tag || !is_inside<Size>(region, offset, at)) return false;
+    if (region.marks && !is_written<Size>(region.marks + offset)) return false;
+    asyncrt_cpu_history* history = region.history;
+    if (!history) return true;
+    if (history->least_bytes > Size) return false;
+    const u64 stamp = asyncrt_cpu_stamp(me);
+    auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
+    u64 cell = u64(at - history->start) >> history->shift;
+    for (int rest = Size; rest > 0; rest -= history->least_bytes, cell++) {
+        if (!follows(history->writes[cell])) return false;
+        const u64 first = history->reads[cell];
+        if (follows(first)) {
+            history->reads[cell] = stamp | site;
+            continue;
+        }
+        if (checker->has_finer_order) return false;
+        u64& second = history->second_reads[cell];
+        if (follows(second) || asyncrt_cpu_is_farther(checker, first, second, stamp)) {
+            second = stamp | site;
+            history->has_second_reads = true, history->simple_bytes = 0;
+        }
+    }
+    return true;
+}
+
+template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site, T value) {
+    constexpr u32 Size = sizeof value;
+    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
+    const u64 offset = at - region.start;
+    if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.is_writable) return false;
+    const asyncrt_cpu_history* history = region.history;
+    if (history->least_bytes > Size) return false;
+    const u64 stamp = asyncrt_cpu_stamp(me);
+    auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
+    const u64 first = u64(at - history->start) >> history->shift, end = first + (Size >> history->shift);
+    for (u64 cell = first; cell < end; cell++) {
+        const u64 write = history->writes[cell];
+        if (write & ASYNCRT_CPU_ECHOED || !follows(write) || !follows(history->reads[cell])) return false;
+        if (history->has_second_reads && !follows(history->second_reads[cell])) return false;
+    }
+    const bool changes_nothing = !__builtin_memcmp(at, &value, Size);
+    for (u64 cell = first; cell < end; cell++)
+        history->writes[cell] = asyncrt_cpu_flagged(checker, stamp | site, history->writes[cell],
+                                                    history->reads[cell], changes_nothing);
+    if (region.marks) __builtin_memset(region.marks + offset, ASYNCRT_CPU_WRITTEN, Size);
+    return true;
+}
+
+// Local memory has no races and no marks.
+template <u32 Size> ASYNCRT_PTX_INLINE bool is_plain_local(const asyncrt_cpu_thread* me, const byte* at, u64 tag) {
+    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
+    return !checker->has_local_shades && region.tag == u32(tag) &&
+           is_inside<Size>(region, at - local_base() - (tag >> 32), at);
+}
+
+// The first thread to come to some global memory: all that an elementwise kernel has.
+template <u32 Size, bool Writes>
+ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site) {
+    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
+    const u64 offset = at - region.start;
+    if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.marks) return false;
+    if (Writes ? !region.is_writable : !is_written<Size>(region.marks + offset)) return false;
+    const asyncrt_cpu_history* history = region.history;
+    if (!Writes && !history) return true;
+    if (history->simple_bytes != Size) return false;
+    const u64 cell = u64(at - history->start) / Size, stamp = asyncrt_cpu_stamp(me);
+    u64 &write = history->writes[cell], &read = history->reads[cell];
+    if (write || (read && (read & checker->stamp_bits) != stamp)) return false;
+    if (!Writes) return read = stamp | site, true;
+    write = stamp | site | (read ? ASYNCRT_CPU_DEPENDENT : 0);
+    __builtin_memset(region.marks + offset, ASYNCRT_CPU_WRITTEN, Size);
+    return true;
+}
+
+}  // namespace asyncrt::ptx::sanitizer
