@@ -13,7 +13,7 @@ void *asyncrt_cuda_open_library(const char *name) { return dlopen(name, RTLD_NOW
 void *asyncrt_cuda_find_symbol(void *library, const char *name) { return dlsym(library, name); }
 const char *asyncrt_cuda_loader_error(void) { return dlerror(); }
 
-static void report(struct asyncrt_cuda *cuda, int code) {
+void asyncrt_cuda_report(struct asyncrt_cuda *cuda, int code) {
     /* The driver never says which stream faulted, nor where. */
     cuda->host->report_fault(cuda->host, &(struct asyncrt_fault){.code = code, .lane = -1});
 }
@@ -31,7 +31,7 @@ int asyncrt_cuda_note(struct asyncrt_cuda *cuda, int code) {
     case ASYNCRT_CUDA_ERROR_INVALID_ADDRESS_SPACE:
     case ASYNCRT_CUDA_ERROR_INVALID_PC:
     case ASYNCRT_CUDA_ERROR_LAUNCH_FAILED:
-        report(cuda, code);
+        asyncrt_cuda_report(cuda, code);
     }
     return code;
 }
@@ -132,12 +132,12 @@ static int complete(void *self, uint32_t lane, uint64_t sequence) {
                                                                      sequence, 0));
 }
 
-static void check(void *self, uint32_t lane) {
+void asyncrt_cuda_check(void *self, uint32_t lane) {
     struct asyncrt_cuda *cuda = self;
     if (lane == ASYNCRT_LANES) asyncrt_cuda_adopt_thread(cuda);
     void *stream = lane == ASYNCRT_LANES ? cuda->slots[0].stream : cuda->lanes[lane].stream;
     int code = cuda->api.cuStreamQuery(stream); /* each reports any fault */
-    if (code != ASYNCRT_CUDA_SUCCESS && code != ASYNCRT_CUDA_ERROR_NOT_READY) report(cuda, code);
+    if (code != ASYNCRT_CUDA_SUCCESS && code != ASYNCRT_CUDA_ERROR_NOT_READY) asyncrt_cuda_report(cuda, code);
 }
 
 /* As many as the driver makes. It may have read the variable before the program lowered it. */
@@ -169,8 +169,9 @@ void asyncrt_cuda_initialise(struct asyncrt_cuda *cuda) {
         .wait = wait,
         .replay = asyncrt_cuda_replay,
         .complete = complete,
-        .check = check,
+        .check = asyncrt_cuda_check,
         .look_at_stream = asyncrt_cuda_look_at_stream,
         .launch_on = asyncrt_cuda_launch_on,
     };
+    if (cuda->under_sanitizer) asyncrt_cuda_yield_to_sanitizer(cuda);
 }

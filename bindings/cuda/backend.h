@@ -14,6 +14,11 @@ typedef int asyncrt_cuda_use(struct asyncrt_cuda *cuda, struct asyncrt_cuda_call
 
 /* backend.c */
 bool asyncrt_cuda_is_on_host(struct asyncrt_cuda *cuda, uint64_t address);
+void asyncrt_cuda_report(struct asyncrt_cuda *cuda, int code);
+void asyncrt_cuda_check(void *self, uint32_t lane);
+
+/* sanitizer.c. Replaces some of the back end's operations. */
+void asyncrt_cuda_yield_to_sanitizer(struct asyncrt_cuda *cuda);
 
 /* launch.c */
 int asyncrt_cuda_with_call(struct asyncrt_cuda *cuda, uint32_t lane, uint64_t function,

@@ -290,6 +290,7 @@ struct asyncrt_cuda_lane {
     void *stream; /* that of its latest operation: its slot's, or its own */
     void *own;    /* NULL until it goes without a slot, and while another lane has taken it */
     int32_t priority;
+    bool is_running; /* under compute-sanitizer: the dispatcher has yet to write the counter */
     uint64_t last_sequence;
 };
 
@@ -303,6 +304,7 @@ struct asyncrt_cuda {
     struct asyncrt_cuda_api api;
     struct asyncrt_host *host;
     void *context;
+    bool under_sanitizer; /* NVIDIA's compute-sanitizer */
     void *stamp_function, *probe_function; /* NULL where they are not needed */
     uint32_t max_shared_bytes, shared_granule; /* of a block, whose share is a multiple of the second */
     struct asyncrt_cuda_lane lanes[ASYNCRT_LANES];

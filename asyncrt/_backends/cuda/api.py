@@ -13,6 +13,7 @@ from typing import Any
 from ..._binding import native
 from ..._errors import DeviceUnavailableError, DriverError, OutOfMemoryError
 from ..protocol import DeviceAbsentError
+from . import CAPABILITIES
 
 ffi, lib = native("cuda")
 _core_ffi, _core = native("core")
@@ -91,6 +92,7 @@ class Context:
         self.api = self.native.api = driver_api()[0]
         self.native.host = ffi.cast("struct asyncrt_host *", host)
         self.native.context = query("cuDevicePrimaryCtxRetain", "void *", device)
+        self.native.under_sanitizer = CAPABILITIES.is_under_vendor_sanitizer
         lib.asyncrt_cuda_initialise(self.native)
         identity = ffi.new("unsigned long long *")
         check("cuCtxGetId", self.api.cuCtxGetId(self.native.context, identity))
@@ -149,6 +151,16 @@ class Context:
         result = ffi.new(f"{kind} *")
         self.call(name, result, *args)
         return result[0]
+
+    def finish(self) -> None:
+        """In a pause. Freeing waits for all streams, as cuCtxSynchronize does, but spoils no
+        capture."""
+        try:
+            address = self.get("cuMemAlloc_v2", "unsigned long long", 1)
+        except OutOfMemoryError:
+            self.call("cuCtxSynchronize")
+        else:
+            self.call("cuMemFree_v2", address)
 
     def find_function(self, module: Any, symbol: str) -> Any:
         return self.get("cuModuleGetFunction", "void *", module, symbol.encode())

@@ -13,6 +13,7 @@ from ..._errors import (
     TrapError,
 )
 from ..evidence import DumpStage, FailedAssert, Fault, asserts_in_log
+from . import CAPABILITIES
 from .api import describe_code, lib
 
 _FAULTS: dict[int, tuple[type[HardwareFaultError], str]] = {
@@ -53,6 +54,8 @@ _PC = re.compile(r" +- PC (0x[0-9a-f]+)")
 
 
 def explain_fault(fault: Fault) -> tuple[type[HardwareFaultError], str]:
+    if fault.code == _TRAP and CAPABILITIES.is_under_vendor_sanitizer:
+        return TrapError, "trapped, or was stopped by compute-sanitizer (see its report)"
     return _FAULTS.get(fault.code) or (HardwareFaultError, f"failed: {describe_code(fault.code)}")
 
 

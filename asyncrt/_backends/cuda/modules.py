@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._errors import CompileError
 from ..protocol import DeviceInfo, Function, LoadedModule, Occupancy, Settings
 from . import first_launch, module_cache
 from .api import Context, check, describe_code, device_attribute, ffi, lib, number
 from .probe import load_probe
+
+if TYPE_CHECKING:
+    from ..._compiler.foreign import RawKernel
 
 _LOG_BYTES = 8192
 _PORTABLE_CLUSTER = 8  # blocks, which every GPU with clusters takes
@@ -92,7 +96,11 @@ class Modules:
         worth_keeping = uses_channel and len(variables) == 1
         self._modules[number(module)] = _Module(binary, worth_keeping, initial_values, kept)
         try:
-            functions = [self._describe(each, uses_channel, kept) for each in found]
+            known = self._read_ahead(binary)
+            functions = [
+                self._describe(each, known.get(name), uses_channel, kept)
+                for name, each in zip(kernels, found, strict=True)
+            ]
         except BaseException:
             self.unload(number(module))
             raise
@@ -101,6 +109,10 @@ class Modules:
     def unload(self, handle: int) -> None:
         context, module = self._context, ffi.cast("void *", handle)
         binary, worth_keeping, values, _ = self._modules.pop(handle)
+        if context.native.under_sanitizer:
+            # It may have yet to read a direct call's findings, and crashes if their code has gone.
+            with context.paused():
+                context.finish()
         if worth_keeping:
             values = values or module_cache.find_initial_values(context, binary, module)
         if values:
@@ -119,7 +131,21 @@ class Modules:
             self._context.call("cuMemcpyHtoDAsync_v2", address, source, len(data), self._stream)
         self._context.call("cuStreamSynchronize", self._stream)
 
-    def _describe(self, function: Any, needs_lane: bool, kept: list[Any]) -> Function:
+    def _read_ahead(self, binary: bytes) -> dict[str, RawKernel]:
+        """Spares the driver questions that it would refuse, since memcheck reports each refusal.
+
+        Other engines do without, since they start sooner if they import no reader of images.
+        """
+        if not self._context.native.under_sanitizer:
+            return {}
+        from .images import read_contents
+
+        contents = read_contents(binary, int(self._info.architecture.removeprefix("sm_")))
+        return {each.symbol: each for each in contents.kernels}
+
+    def _describe(
+        self, function: Any, known: RawKernel | None, needs_lane: bool, kept: list[Any]
+    ) -> Function:
         context = self._context
         max_threads, static, registers, local = (
             context.get("cuFuncGetAttribute", "int", attribute, function)
@@ -135,7 +161,9 @@ class Modules:
         context.call("cuFuncSetAttribute", function, opt_in, room)
         offsets: list[int] = []
         place = ffi.new("size_t[2]")
-        while not context.attempt("cuFuncGetParamInfo", function, len(offsets), place, place + 1):
+        for index in range(len(known.layout)) if known else itertools.count():
+            if context.attempt("cuFuncGetParamInfo", function, index, place, place + 1):
+                break
             offsets.append(place[0])
         kept.append(table := ffi.new("uint32_t[]", offsets))
         fields = function, needs_lane, static, len(offsets), table, next(_serials)
@@ -143,9 +171,10 @@ class Modules:
         padding = (lib.ASYNCRT_LANES - 1) * needs_lane  # the most that a launch may add
         occupancy = self._kernel_occupancy(function, max_threads, static + padding)
         limits = max_threads, static, room, occupancy
-        return Function(number(handle), *limits, registers, local, *self._clusters(function))
+        clusters = self._clusters(function, (known and known.required_block) or (1, 1, 1))
+        return Function(number(handle), *limits, registers, local, *clusters)
 
-    def _clusters(self, function: Any) -> tuple[int, tuple[int, ...] | None]:
+    def _clusters(self, function: Any, block: Sequence[int]) -> tuple[int, tuple[int, ...] | None]:
         """The most blocks in one, and the shape that the kernel was compiled for."""
         if not self._has_clusters:
             return 1, None
@@ -162,7 +191,7 @@ class Modules:
         )
         if all(required):
             return math.prod(required), required
-        smallest = ffi.new("struct asyncrt_cuda_configuration *", [1] * 6)
+        smallest = ffi.new("struct asyncrt_cuda_configuration *", [1, 1, 1, *block])
         most = ffi.new("int *", _PORTABLE_CLUSTER)  # which stays if the kernel takes no such block
         context.attempt("cuOccupancyMaxPotentialClusterSize", most, function, smallest)
         return max(most[0], _PORTABLE_CLUSTER), None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from ..._errors import DriverError, OutOfMemoryError
+from ..._errors import DriverError
 from ..protocol import Segment
 from .api import Context, check, ffi, initialise, lib, number, query
 from .memory import map_descriptor, unmap_and_free
@@ -84,15 +84,8 @@ class Sharing:
         self._context.call("cuStreamWaitEvent", _handle(stream), _handle(event.handle), 0)
 
     def finish(self) -> None:
-        """Freeing waits for every stream too. Unlike cuCtxSynchronize, it spoils no capture."""
-        context = self._context
-        with context.paused():
-            try:
-                address = context.get("cuMemAlloc_v2", "unsigned long long", 1)
-            except OutOfMemoryError:
-                context.call("cuCtxSynchronize")
-            else:
-                context.call("cuMemFree_v2", address)
+        with self._context.paused():
+            self._context.finish()
 
     def _capture(self, stream: int) -> tuple[int, Any]:
         status, identity, graph = ffi.new("int *"), ffi.new("uint64_t *"), ffi.new("void **")

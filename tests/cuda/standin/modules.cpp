@@ -102,6 +102,7 @@ CUresult load_ptx(CUmodule module, const char* text) {
 
 }  // namespace
 
+int standin_refused_parameters;
 int standin_module_loads, standin_live_modules;  // but for the probe, which a context keeps
 
 void provide_for(CUfunction function) {
@@ -175,7 +176,10 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 }
 
 CUresult cuFuncGetParamInfo(CUfunction function, size_t position, size_t* offset, size_t* bytes) {
-    if (!function->parameters.count(position)) return CUDA_ERROR_INVALID_VALUE;
+    if (!function->parameters.count(position)) {
+        standin_refused_parameters++;
+        return CUDA_ERROR_INVALID_VALUE;
+    }
     *offset = function->parameters.at(position).offset;
     *bytes = function->parameters.at(position).bytes;
     return usable();

@@ -9,6 +9,7 @@
 // For tests.
 int standin_last_priority;  // of the stream that was last given work
 int standin_live_streams;   // not counting default streams
+std::atomic<int> standin_stream_synchronizations;
 std::atomic<int> standin_stalling_calls;  // that are now waiting for all streams
 
 std::mutex streams_lock;
@@ -187,6 +188,7 @@ CUresult cuStreamQuery(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+    standin_stream_synchronizations++;
     TRY(refuse_unsafe_call());
     std::unique_lock held(streams_lock);
     TRY(resolve_for_query(stream));

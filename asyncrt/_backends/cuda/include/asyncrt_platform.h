@@ -4,6 +4,14 @@
 
 #define ASYNCRT_CUDA 1
 
+// The library's atomics are mostly on host memory, where memcheck refuses those of system scope.
+// Only the device's threads change such a word at once, so that of the device serves too.
+#ifdef ASYNCRT_UNDER_COMPUTE_SANITIZER
+#define ASYNCRT_ATOMIC(name) atomic##name
+#else
+#define ASYNCRT_ATOMIC(name) atomic##name##_system
+#endif
+
 #include "asyncrt/channel.h"
 
 namespace asyncrt::detail {
