@@ -3,6 +3,8 @@
 tests/cuda/test_sanitized_queues.py has launches on the stand-in for a GPU.
 """
 
+import time
+
 import numpy as np
 import pytest
 
@@ -42,17 +44,29 @@ async def test_a_run_may_not_write_what_is_in_reads(device, device_options, monk
 
 @pytest.mark.devices("cuda", "rocm")
 @pytest.mark.options(sanitize=True, profile=True)
-async def test_a_launch_may_not_write_through_a_const_pointer(device):
-    kernels, queue, size = await device.compile(KERNELS), device.queue, 20_000_000
+async def test_a_launch_may_not_write_through_a_const_pointer(device, monkeypatch):
+    find_change, compared_at = snapshots.Snapshot.find_change, []
+
+    def note_the_time(snapshot):
+        compared_at.append(time.monotonic_ns())
+        return find_change(snapshot)
+
+    monkeypatch.setattr(snapshots.Snapshot, "find_change", note_the_time)
+    kernels, queue, size = await device.compile(KERNELS), device.queue, 5_000_000
     x = await device.zeros(size, "i4")
-    with pytest.raises(MemoryFaultError, match=r"(?s)argument 1 'in'.*19,999,999 of") as caught:
+    with pytest.raises(MemoryFaultError, match=r"(?s)argument 1 'in'.*4,999,999 of") as caught:
         await queue.launch(kernels["poke"], x, None, size - 1, **ONE)
     assert (caught.value.kernel, caught.value.offset) == ("poke", 4 * size - 4)
     await (allowed := queue.launch(kernels["poke"], x, x[5:6], 5, **ONE))
-    assert allowed.timing.duration_ns < 1_000_000  # where comparing takes tens of milliseconds
+    assert compared_at[0] < allowed.timing.start_ns < allowed.timing.end_ns < compared_at[1]
     y = await device.zeros(1, "i4")
-    timed = await benchmark(queue, lambda: queue.launch(kernels["copy_one"], y, x[:8], **ONE))
-    assert timed.median_ns < 20_000
+    launches = []
+
+    def submit():
+        launches.append(queue.launch(kernels["copy_one"], y, x[:8], **ONE))
+
+    timed = await benchmark(queue, submit, flush_cache=False, seconds=0.01)
+    assert 0 < len(compared_at[2:]) <= len(launches) - timed.samples
     assert np.flatnonzero(await queue.read(x)).tolist() == [5, size - 1]
     assert device.statistics().recoveries == 0
 

@@ -41,7 +41,7 @@ def build(folder):
             *("-iquote", bindings, "-iquote", REPOSITORY / "asyncrt" / "include"),
             *("-idirafter", rocm_folder() / "include", "-idirafter", folder),
             *sorted(HERE.glob("*.c")),
-            *sorted(bindings.glob("cpu/*.c")),
+            *sorted(bindings.glob("cpu/**/*.c")),
             "-ldl",
         ],
         check=True,
