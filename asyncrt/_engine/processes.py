@@ -17,10 +17,14 @@ from .memory import Descriptor
 from .wire import socket_pair
 
 # Without `site` the child starts sooner; it is handed the program's own search path instead.
+# Collecting garbage would add a tenth to the time of its imports, which make next to none.
 _BOOTSTRAP = """
-import sys
+import gc, sys
 sys.path[:] = sys.argv[3:]
+gc.disable()
 from asyncrt._engine.{} import main
+gc.freeze()
+gc.enable()
 main(sys.argv[2], *map(int, sys.argv[1].split()))
 """
 _HOME = str(Path(__file__).parents[2])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import platform
 from typing import Any
 
 from ..._binding import memory_file, native
@@ -30,7 +29,7 @@ def survey() -> list[DeviceInfo]:
         name="cpu",
         backend="cpu",
         model=processor_model(),
-        architecture=platform.machine(),
+        architecture=os.uname().machine,
         multiprocessors=len(os.sched_getaffinity(0)),
         memory_bytes=memory_bytes("MemTotal"),
         warp_size=32,

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-import platform
-from pathlib import Path
+import os
 
 _MODEL_FIELDS = ("model name", "cpu family", "model", "flags", "Features", "CPU part")
 
 
 def _fields(path: str) -> dict[str, str]:
     """The first value of each name."""
-    lines = reversed(Path(path).read_text(errors="replace").splitlines())
+    with open(path, errors="replace") as file:  # pathlib would slow the start of every engine
+        lines = reversed(file.read().splitlines())
     return {name.strip(): value.strip() for name, _, value in (x.partition(":") for x in lines)}
 
 
@@ -23,7 +23,7 @@ def processor_facts() -> dict[str, str]:
 
 
 def processor_model() -> str:
-    return processor_facts().get("model name", f"{platform.machine()} processor")
+    return processor_facts().get("model name", f"{os.uname().machine} processor")
 
 
 def memory_bytes(field: str) -> int:
