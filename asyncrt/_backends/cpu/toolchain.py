@@ -106,46 +106,46 @@ class Toolchain:
 
         Returns the warnings, which leave out those of our own headers.
         """
+        own = headers.own_include_dirs("cpu", shims=False)
+        options = [
+            f"-D__CUDA_ARCH__={_architecture(request.options)}0",
+            *("-include", str(Path(own[-1], headers.PRELUDE))),
+            *(f"-I{folder}" for folder in request.include_dirs),
+            *filter(None, map(translate_option, request.options)),
+        ]
+        return self._compile(request, text, output, options, flags)
+
+    def compile_translation(
+        self, request: Request, text: str, output: Path, flags: Sequence[str]
+    ) -> None:
+        """Compiles and links what ptx/ wrote, which needs no prelude and none of the options."""
+        self._compile(request, text, output, (), flags)
+
+    def link(self, request: Request, compiled: Path, output: Path, flags: Sequence[str]) -> None:
+        self._run(request, [*flags, str(compiled), "-o", str(output)])
+
+    def _compile(
+        self,
+        request: Request,
+        text: str,
+        output: Path,
+        options: Sequence[str],
+        flags: Sequence[str],
+    ) -> str:
         source = output.with_suffix(".cpp")
         source.write_bytes(encode(text, "surrogateescape"))
-        own = headers.own_include_dirs("cpu", shims=False)
         return self._run(
             request,
             [
                 *_LANGUAGE,
                 *self._dialect,
                 *_BY_MACHINE.get(platform.machine(), ()),
-                f"-D__CUDA_ARCH__={_architecture(request.options)}0",
-                *("-include", str(Path(own[-1], headers.PRELUDE))),
-                *(f"-I{folder}" for folder in request.include_dirs),
-                *filter(None, map(translate_option, request.options)),
-                *(f"-isystem{folder}" for folder in own),
+                *options,
+                *(f"-isystem{folder}" for folder in headers.own_include_dirs("cpu", shims=False)),
                 *(str(source), "-o", str(output)),
                 *flags,
             ],
         )
-
-    def compile_translation(
-        self, request: Request, text: str, output: Path, flags: Sequence[str]
-    ) -> None:
-        """Compiles and links what ptx/ wrote, which needs no prelude and none of the options."""
-        source = output.with_suffix(".cpp")
-        source.write_bytes(encode(text))
-        own = headers.own_include_dirs("cpu", shims=False)
-        self._run(
-            request,
-            [
-                *_LANGUAGE,
-                *self._dialect,
-                *_BY_MACHINE.get(platform.machine(), ()),
-                *(f"-isystem{folder}" for folder in own),
-                *(str(source), "-o", str(output)),
-                *flags,
-            ],
-        )
-
-    def link(self, request: Request, compiled: Path, output: Path, flags: Sequence[str]) -> None:
-        self._run(request, [*flags, str(compiled), "-o", str(output)])
 
     def _run(self, request: Request, arguments: Sequence[str]) -> str:
         outcome = self._execute(arguments)
