@@ -40,6 +40,7 @@ FACTS = re.compile(
 
 def output_of(tool, *arguments):
     options = ["--tool", tool, "--show-backtrace", "no", "--print-limit", "0"]
+    options += ["--padding", "256"] if tool == "memcheck" else []
     program = [sys.executable, Path(__file__).with_name("sanitized.py"), *arguments]
     done = subprocess.run(["compute-sanitizer", *options, *program], capture_output=True, text=True)
     output = done.stdout + done.stderr

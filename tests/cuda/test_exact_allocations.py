@@ -52,7 +52,9 @@ async def test_each_buffer_is_an_untouched_allocation_of_its_size(driver):
             await until(lambda address=address: not is_allocated(address))
             assert (await device.queue.read(await device.empty(0, "f4"))).size == 0
             fixed = await device.array(np.arange(201, dtype="f4"), readonly=True)
+            other = await device.array([1], readonly=True)
             assert margins(fixed) == (GRANULE - 816, 12)
+            assert not any(is_allocated(x.address + x.nbytes + 16) for x in (fixed, other))
             assert toy.FastArray.from_dlpack(await device.array([1, 2], "i4")).tolist() == [1, 2]
 
 

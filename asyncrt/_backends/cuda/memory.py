@@ -49,10 +49,10 @@ def map_descriptor(
         context.attempt("cuMemRelease", handle)  # the mapping holds it
 
 
-def unmap_and_free(context: Context, address: int, size: int) -> None:
-    """Of a range that was reserved for one mapping."""
+def unmap_and_free(context: Context, address: int, size: int, gap: int = 0) -> None:
+    """Of a range that was reserved for one mapping, and a gap behind it."""
     context.attempt("cuMemUnmap", address, size)
-    context.attempt("cuMemAddressFree", address, size)
+    context.attempt("cuMemAddressFree", address, size + gap)
 
 
 class LocalMemory:
@@ -69,8 +69,8 @@ class LocalMemory:
         handle = _create(context, self._device, size, export_kind=0)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             always.callback(context.attempt, "cuMemRelease", handle)  # the mapping holds it
-            address = context.get("cuMemAddressReserve", "unsigned long long", size, 0, 0, 0)
-            on_failure.callback(unmap_and_free, context, address, size)
+            address = context.get("cuMemAddressReserve", "unsigned long long", size + _GAP, 0, 0, 0)
+            on_failure.callback(unmap_and_free, context, address, size, _GAP)
             _map(context, self._device, address, size, handle)
             on_failure.pop_all()
         self._mapped.add(address)
@@ -79,7 +79,7 @@ class LocalMemory:
     def release(self, address: int, size: int) -> None:
         if address in self._mapped:
             self._mapped.remove(address)
-            unmap_and_free(self._context, address, size)
+            unmap_and_free(self._context, address, size, _GAP)
         else:
             with self._context.paused():
                 self._context.call("cuMemFree_v2", address)
