@@ -8,11 +8,18 @@
 
 #include "state.h"
 
-enum { WHOLE_BLOCK = 1 }; /* in a clock's key, in place of a rank */
+enum { WHOLE_BLOCK = 1, NEWS = 2, KEY_STEP = 4 }; /* the low bits of a clock's keys */
+
+/* What has been left at a flag. Its clock has an entry for itself, which spares most joins: a clock
+ * that has the latest version has all the rest. */
+struct news {
+    struct clock *clock;
+    uint64_t key, version;
+};
 
 struct flag {
     uint64_t key;
-    struct clock *for_all, *for_block;
+    struct news for_all, for_block;
     word block;
 };
 const size_t FLAG_BYTES = sizeof(struct flag);
@@ -100,9 +107,21 @@ void order_fence(thread *me, int is_block_only) {
     hand_on(me, is_block_only ? &knowledge_of(me)->block_fenced : &knowledge_of(me)->fenced);
 }
 
-static void acquire(thread *me, struct clock *clock) {
+static bool has_heard(const struct clock *clock, const struct news *news) {
+    return !news->clock || clock_time(clock, news->key) == news->version;
+}
+
+static void release(thread *me, struct clock *clock, struct news *news) {
     if (!clock) return;
-    clock_join(&knowledge_of(me)->acquired, clock);
+    if (has_heard(clock, news)) clock_clear(&news->clock);
+    clock_join(&news->clock, clock);
+    if (!news->key) news->key = NEWS + KEY_STEP * checker_of(me)->inspection->flag_count++;
+    clock_advance(&news->clock, news->key, ++news->version);
+}
+
+static void acquire(thread *me, const struct news *news) {
+    if (has_heard(knowledge_of(me)->acquired, news) || has_heard(checker_of(me)->acquired, news)) return;
+    clock_join(&knowledge_of(me)->acquired, news->clock);
     checker_of(me)->has_clocks = true;
     me->checker->has_finer_order = true;
 }
@@ -131,31 +150,34 @@ void order_access(const struct access *access) {
 
     struct flag *flag = table_find(flags, key_of(access, false));
     if (flag && access->site.how & ASYNCRT_CPU_READS) {
-        acquire(access->me, flag->for_all);
-        if (flag->block == checker->quick.block_began) acquire(access->me, flag->for_block);
+        acquire(access->me, &flag->for_all);
+        if (flag->block == checker->quick.block_began) acquire(access->me, &flag->for_block);
     }
     if (!(access->site.how & ASYNCRT_CPU_WRITES) || !(known->fenced || known->block_fenced)) return;
     flag = table_add(flags, key_of(access, true));
     if (is_block_only || known->block_fenced) {
-        if (flag->block != checker->quick.block_began) clock_clear(&flag->for_block);
+        if (flag->block != checker->quick.block_began) clock_clear(&flag->for_block.clock);
         flag->block = checker->quick.block_began;
-        clock_join(&flag->for_block, known->block_fenced);
+        release(access->me, known->block_fenced, &flag->for_block);
     }
-    clock_join(is_block_only ? &flag->for_block : &flag->for_all, known->fenced);
+    release(access->me, known->fenced, is_block_only ? &flag->for_block : &flag->for_all);
 }
 
 void order_arrive(thread *me, word meeting) {
-    hand_on(me, &((struct flag *)table_add(&checker_of(me)->meetings, meeting))->for_all);
+    struct clock *own = NULL;
+    hand_on(me, &own);
+    release(me, own, &((struct flag *)table_add(&checker_of(me)->meetings, meeting))->for_all);
+    clock_clear(&own);
 }
 
 void order_depart(thread *me, word meeting) {
     const struct flag *flag = table_find(&checker_of(me)->meetings, meeting);
-    if (flag) acquire(me, flag->for_all);
+    if (flag) acquire(me, &flag->for_all);
 }
 
 static void forget_flag(void *entry) {
-    clock_clear(&((struct flag *)entry)->for_all);
-    clock_clear(&((struct flag *)entry)->for_block);
+    clock_clear(&((struct flag *)entry)->for_all.clock);
+    clock_clear(&((struct flag *)entry)->for_block.clock);
 }
 
 /* Stamps need no clearing, since a later block's are greater. */

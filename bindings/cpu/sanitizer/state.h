@@ -71,6 +71,7 @@ struct inspection {
     /* races.c and order.c */
     struct array echoes;
     struct table flags;
+    uint64_t flag_count;
     /* A cooperative launch's workers take turns. */
     struct turn {
         sem_t come;
