@@ -80,7 +80,7 @@ __global__ void maximum(int* out) {
     } while (assumed != old);
 }
 
-__global__ void last_block(int* out, int* parts, unsigned* arrived, int fence) {
+__global__ void last_block(int* out, volatile int* parts, unsigned* arrived, int fence) {
     __shared__ bool is_last;
     if (threadIdx.x == 1) parts[blockIdx.x] = blockIdx.x;  // part
     __syncthreads();
@@ -116,6 +116,20 @@ __global__ void flagged(int* out, int producer) {
     while (!is_ready) {}
     __threadfence_block();
     out[threadIdx.x] = value;
+}
+
+__global__ void relayed(int* out, int* value, volatile int* flag) {
+    __shared__ int seen;
+    if (blockIdx.x == 0) {
+        if (threadIdx.x == 0) *value = 7, __threadfence(), *flag = 1;
+        return;
+    }
+    do {
+        __syncthreads();
+        if (threadIdx.x == 0) seen = *flag;
+        __syncthreads();
+    } while (!seen);
+    out[threadIdx.x] = *value;
 }
 
 __global__ void rotate(int* values, int* out, int syncs) {

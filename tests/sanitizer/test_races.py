@@ -123,6 +123,13 @@ def test_a_volatile_flag_with_a_fence_gives_order(kernels, producer):
     assert kernels.read(out) == [producer + 7] * 64
 
 
+def test_one_thread_may_wait_for_a_flag_on_behalf_of_its_block(kernels):
+    kernels.run(
+        "relayed", out := kernels.ints(64), kernels.ints(1), kernels.ints(1), grid=2, block=64
+    )
+    assert kernels.read(out) == [7] * 64
+
+
 def test_a_grids_sync_gives_order(kernels):
     shape = {"grid": 5, "block": 64, "cooperative": True}
     kernels.run("rotate", kernels.ints(320), out := kernels.ints(320), 3, **shape)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from asyncrt import MemoryFaultError, UninitializedReadError
+from asyncrt import DataRaceError, MemoryFaultError, UninitializedReadError
 
 from .planted import planted
 
@@ -41,9 +41,10 @@ def test_a_value_is_followed_to_its_use(kernels, how):
 
 def test_an_atomic_uses_what_it_changes_unless_it_replaces_that(kernels):
     kernels.fails(UninitializedReadError, "accumulate", "accumulate", kernels.device.empty(1, "i4"))
-    kernels.run("exchange", out := kernels.device.empty(1, "i4"))
+    kernels.run("exchange", out := kernels.device.empty(2, "i4"))
+    kernels.device.queue.fill(out[1:], 0)
     kernels.run("accumulate", out)
-    assert kernels.read(out) == [2]
+    assert kernels.read(out) == [2, 1]
 
 
 def test_shared_memory_is_unwritten_in_every_block(kernels):
@@ -86,14 +87,15 @@ def test_only_the_parts_that_are_used_count(kernels, kernel, result, source, sou
 
 
 def test_a_tensor_cores_factor(kernels):
-    def arguments(size, written, rows):
+    def arguments(size, written, rows, syncs=1):
         a, b = partly(kernels, size, "f2", written), partly(kernels, 256, "f2", 256)
-        return kernels.device.empty(256, "f4"), a, b, rows
+        return kernels.device.empty(256, "f4"), a, b, rows, syncs
 
     kernels.run("product", *(sound := arguments(256, 64, 4)), block=32)
     assert kernels.read(sound[0][:64]) == [16] * 64
     kernels.fails(UninitializedReadError, "factor", "product", *arguments(256, 0, 16), block=32)
     kernels.fails(MemoryFaultError, "factor", "product", *arguments(255, 255, 16), block=32)
+    kernels.fails(DataRaceError, "tile result", "product", *arguments(256, 256, 16, 0), block=32)
 
 
 def by_dlpack(device, buffer):

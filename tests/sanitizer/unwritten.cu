@@ -33,7 +33,7 @@ __global__ void uses(int* out, const int* in, int how) {
 }
 
 __global__ void accumulate(int* out) {
-    atomicAdd(out, 1);  // accumulate
+    out[atomicAdd(out, 1)] += 1;  // accumulate
 }
 
 __global__ void exchange(int* out) { atomicExch(out, 1); }
@@ -95,7 +95,7 @@ __global__ void halves(half* out, const half2* in, int uses_high) {
     *out = uses_high ? squares.y : squares.x;
 }
 
-__global__ void product(float* c, const half* a, const half* b, int rows) {
+__global__ void product(float* c, const half* a, const half* b, int rows, int syncs) {
     using namespace nvcuda::wmma;
     __shared__ alignas(32) float result[16 * 16];
     fragment<matrix_a, 16, 16, 16, half, row_major> x;
@@ -105,6 +105,7 @@ __global__ void product(float* c, const half* a, const half* b, int rows) {
     load_matrix_sync(x, a, 16);  // factor
     load_matrix_sync(y, b, 16);
     mma_sync(sums, x, y, sums);
-    store_matrix_sync(result, sums, 16, mem_row_major);
-    for (int at = threadIdx.x; at < 16 * rows; at += 32) c[at] = result[at];
+    store_matrix_sync(result, sums, 16, mem_row_major);  // tile
+    if (syncs) __syncwarp();
+    for (int at = threadIdx.x; at < 16 * rows; at += 32) c[at] = result[at];  // result
 }

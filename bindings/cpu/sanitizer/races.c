@@ -79,11 +79,11 @@ static void report_race(const struct cell *cell, word record, unsigned kind) {
 }
 
 /* Whether two strong accesses, in no order, are as they should be. Volatile ones are meant for flags:
- * data that goes through shared memory that way is the old reliance on a warp's lockstep. */
+ * data needs order all the same. The library's own is in memory that has no tag. */
 static bool may_meet(const struct cell *cell, word record, bool is_write) {
     const word own = cell->record, block_bits = -1ull << inspection_of(cell)->block_shift;
     bool one_reads = !is_write || !(cell->access->site.how & ASYNCRT_CPU_WRITES);
-    if (own & record & ASYNCRT_CPU_VOLATILE && one_reads && is_shared(cell->access->region)) return false;
+    if (own & record & ASYNCRT_CPU_VOLATILE && one_reads && cell->access->region->tag) return false;
     return !((own | record) & ASYNCRT_CPU_BLOCK_ONLY && (own ^ record) & block_bits);
 }
 

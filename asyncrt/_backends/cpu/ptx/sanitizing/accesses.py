@@ -69,7 +69,10 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
     # CUDA's manual reads plainly the first value that a loop of compare-and-swaps expects.
     if it.has(*_ORDERED) or not (flows.expected.isdisjoint(registers) or _is_local(it)):
         how, flags = _strength(it)
-        flags += ["VOLATILE"] * (it.has("volatile") and flows.deciding.isdisjoint(registers))
+        # One thread may read a flag in global memory, and pass it on for its block to decide by.
+        is_passed_on = not (it.has("shared") or flows.passed_on.isdisjoint(registers))
+        is_flag = is_passed_on or not flows.deciding.isdisjoint(registers)
+        flags += ["VOLATILE"] * (it.has("volatile") and not is_flag)
         where = site(it, ["READS", *how], element, size, *flags)
         call = f"check(me, $a, {it.tag('a')}, {where}, {size})"
     else:
@@ -100,7 +103,7 @@ def amend_atomic(it: Shaded, code: str) -> str:
     return (
         f"{check_addresses(it)}{it.use(it.taint(*it.sources), 'AS_DATA')}"
         f"const bool is_shaded = check(me, $a, {it.tag('a')}, {where}, {size}); "
-        f"{_loaded(it, False) if it.has('exch') else it.give()}{code}"
+        f"{_loaded(it, False)}{code}"
     )
 
 

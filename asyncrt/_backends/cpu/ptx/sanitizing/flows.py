@@ -27,6 +27,7 @@ class Flows:
         self._copied = defaultdict[Variable, list[Variable]](list)
         self._loaded, self._pointers = set[Variable](), set[Variable]()
         self._guards, self._expected = set[Variable](), set[Variable]()
+        self._stored = set[Variable]()
         # The compiler puts a function's local arrays in one variable, and finds each by an
         # `add.u64` to its address, whereas its other sums are `add.s64`.
         self.depots: dict[Variable, Variable] = {}  # by the register with that address
@@ -47,6 +48,7 @@ class Flows:
         self.tagged = reach(self._pointers, self._sums)
         self.deciding = reach(self._guards, self._sources)
         self.expected = reach(self._expected, self._copied)  # by a compare-and-swap
+        self.passed_on = reach(self._stored, self._copied)  # to the block, or to another function
 
     def _add(self, match: Match, scope: Scope) -> None:
         opcode, modifiers = match.entry.form.opcode, match.entry.modifiers
@@ -62,9 +64,11 @@ class Flows:
             self._pointers.update(results if source.space != "reg" else ())
         for result in results:
             self._sources[result] += sources
-            self._copied[result] += sources if opcode in ("mov", "cvt", "selp") else ()
+            self._copied[result] += sources if opcode in ("mov", "cvt", "selp", "setp") else ()
         if opcode in _LOADS and any(role.is_address for role, _ in match.pairs):
             self._add_load(match, results, addresses)
+        if opcode == "st" and modifiers["space"] != "global":
+            self._stored.update(sources)
         self.accesses += opcode in ("ld", "st") and self._arguments.isdisjoint(addresses)
         self._note_depot(match, results, sources)
 

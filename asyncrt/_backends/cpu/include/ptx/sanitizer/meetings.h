@@ -63,7 +63,8 @@ static __attribute__((noinline, unused)) u64 of_factors(u64 a, u64 b) {
     return spread(common & 1 ? a : common ? b : 0);
 }
 
-// Each of the first lanes answers for one row of a tile.
+// Each of the first lanes answers for one row of a tile. The lanes move it together, so a load is before
+// what any of them does next, and a store is after what they did. Reading a write still needs a sync.
 struct rows {
     const byte* own;
     u64 tag;
@@ -75,7 +76,6 @@ struct rows {
 };
 
 static __attribute__((noinline, unused)) u64 check_tile_load(thread* me, rows tile) {
-    sync_warp(me, ~0u);
     bool has_read = tile.has_own() && check(me, tile.own, tile.tag, tile.where, tile.size());
     u64 taint = unanimous(sync_warp(me, ~0u, shade_at(me, has_read, 0).taint), tile.count);
     give_up_if_ending();
@@ -98,7 +98,6 @@ struct tile_store {
     __attribute__((noinline)) void finish(thread* me) const {
         set_shades(me, shade{taint, 0});
         if (tile.has_own()) check(me, tile.own, tile.tag, tile.where, tile.size(), before);
-        sync_warp(me, ~0u);
     }
 };
 
