@@ -14,6 +14,12 @@ __global__ void everyone(int* out, int shift) {
     out[blockIdx.x * blockDim.x + threadIdx.x + shift] = 1;  // everyone
 }
 
+__global__ void both_ends(int* out) {
+    out[blockIdx.x] = 1;  // first end
+    __syncthreads();
+    out[int(blockIdx.x) - 1] = 1;
+}
+
 __global__ void vector(float* out, const float* in, int at) {
     float4 v = *reinterpret_cast<const float4*>(in + at);  // vector
     *out = v.x + v.y + v.z + v.w;

@@ -53,6 +53,13 @@ def test_an_atomic_and_a_vector_are_checked(kernels):
     kernels.fails(MisalignedAddressError, "vector", "vector", floats(1, "f4"), floats(8, "f4"), 1)
 
 
+def test_the_earliest_line_at_fault_is_named(kernels):
+    error = kernels.fails(
+        MemoryFaultError, "first-end", "both_ends", kernels.ints(1), grid=2**31 - 1
+    )
+    assert error.block == (1, 0, 0)
+
+
 def test_the_first_thread_at_fault_is_named(kernels):
     error = kernels.fails(
         MemoryFaultError, "everyone", "everyone", kernels.ints(1000), 0, grid=4096, block=256

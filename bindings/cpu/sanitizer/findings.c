@@ -32,7 +32,9 @@ struct party party_of_record(const struct inspection *inspection, word record) {
 struct finding *report(thread *me, unsigned kind, unsigned place) {
     struct inspection *inspection = checker_of(me)->inspection;
     const struct asyncrt_cpu_block *block = checker_of(me)->block;
-    if (!may_report(inspection, kind)) return NULL;
+    /* Of several overruns, a GPU's warps would come first to the earliest in the code. */
+    bool is_earlier = kind >= OUT_OF_BOUNDS && place < inspection->finding.own.place;
+    if (!may_report(inspection, kind) && !is_earlier) return NULL;
     inspection->variable = NULL;
     inspection->finding = (struct finding){
         .kind = kind,

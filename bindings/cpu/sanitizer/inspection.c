@@ -7,6 +7,9 @@
 
 enum { LEAST_TIME_BITS = 4 };
 
+/* They may overrun on an earlier line. But a grid that is far too large should fail quickly. */
+enum { BLOCKS_AFTER_A_FAULT = 256 };
+
 static const struct asyncrt_cpu_checks CHECKS = {
     .access = check_access,
     .reach = check_reach,
@@ -123,8 +126,9 @@ void inspection_leave(struct asyncrt_cpu_block *block) {
 
 bool inspection_begin_block(struct asyncrt_cpu_block *block) {
     struct checker *checker = (struct checker *)block->checker;
-    const struct inspection *inspection = checker->inspection;
-    if (!may_report(inspection, OUT_OF_BOUNDS) && !block->grid_barrier) return false;
+    struct inspection *inspection = checker->inspection;
+    inspection->late_blocks += !may_report(inspection, OUT_OF_BOUNDS) && !block->grid_barrier;
+    if (inspection->late_blocks > BLOCKS_AFTER_A_FAULT) return false;
     end_block(checker);
     word number = ((word)block->index.z * block->grid.y + block->index.y) * block->grid.x + block->index.x;
     checker->now = (number + 1) << inspection->block_shift;

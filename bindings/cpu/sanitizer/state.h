@@ -59,7 +59,7 @@ struct inspection {
     const struct asyncrt_launch *launch;
     unsigned threads, rank_shift, time_shift, block_shift;
     bool has_time; /* the records' bits have not run out, so races can be told */
-    unsigned is_ending;
+    unsigned is_ending, late_blocks;
     struct finding finding;
     const char *variable;
     /* regions.c */
