@@ -16,7 +16,7 @@ from .._resources.allocation import Allocation, Span
 from .._resources.strides import takes
 from .._scheduler.native import Contents
 from .execution import Execution
-from .transfers import LARGEST_STAGED, Copy
+from .transfers import LARGEST_STAGED, Copy, Transfer
 
 _WINDOW = 8 << 20
 
@@ -48,6 +48,16 @@ def only_read(reads: Iterable[Span], writes: Iterable[Span]) -> list[Part]:
     return parts
 
 
+class _Approach(Transfer):
+    """Waits for other libraries' streams as the work will. A replay has spans just for that."""
+
+    def __init__(self, work: Execution) -> None:
+        self.declare(tuple(span for span in work.spans if span.allocation.is_foreign))
+
+    def _move(self) -> bytes:
+        return b""
+
+
 class Snapshot:
     """Its copies go ahead of the work in its lane, where nothing else may be in flight."""
 
@@ -64,7 +74,8 @@ class Snapshot:
             error.add_note(f"sanitize=True copies all that {self._work.describe()} only reads")
             raise
         pieces = self._within(0, self._size)
-        await self._copy((before.whole.part(at, x.memory.size), x.memory) for at, x in pieces)
+        copies = (Copy(before.whole.part(at, x.memory.size), x.memory) for at, x in pieces)
+        await self._run([_Approach(self._work), *copies])
 
     async def find_change(self) -> tuple[Span, int] | None:
         """A span and the first byte of it that differs."""
@@ -73,8 +84,8 @@ class Snapshot:
         old, new = [await runtime.host_pool.allocate(size) for _ in range(2)]
         for start in range(0, self._size, _WINDOW):
             window, pieces = before.whole.part(start, size), [*self._within(start, size)]
-            copies = [(new.whole.part(at, x.memory.size), x.memory) for at, x in pieces]
-            await self._copy([(old.whole.part(0, window.size), window), *copies])
+            copies = [Copy(new.whole.part(at, x.memory.size), x.memory) for at, x in pieces]
+            await self._run([Copy(old.whole.part(0, window.size), window), *copies])
             if runtime.supervisor.recoveries != self._recoveries and before.dies_with_engine:
                 break
             if window.size > LARGEST_STAGED:
@@ -94,12 +105,12 @@ class Snapshot:
                 yield place, Part(span, position + skipped, memory.part(skipped, size - place))
             at += memory.size
 
-    async def _copy(self, ends: Iterable[tuple[Span, Span]]) -> None:
-        runtime, pieces = self._runtime, list[Copy]()
+    async def _run(self, wanted: Iterable[Transfer]) -> None:
+        runtime, pieces = self._runtime, list[Transfer]()
         runtime.check_usable()
-        for to, source in ends:
+        for piece in wanted:
             if not self._work.done:  # a run can be cancelled until it starts
-                (piece := Copy(to, source)).internal = True
+                piece.internal = True
                 runtime.scheduler.submit(self._work.lane, piece, ahead_of=self._work)
                 pieces.append(piece)
         for piece in pieces:

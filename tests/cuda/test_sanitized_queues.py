@@ -43,6 +43,14 @@ async def test_a_write_to_what_is_only_read_fails_the_launch(driver, isolated):
             await queue.launch(store, array, 12, **ONE, reads=array)
         assert (caught.value.offset, device.statistics().recoveries) == (12, 0)
 
+        graph, side = device.create_graph(), toy.Stream()
+        graph.launch(kernels["saxpy"], 1, factors := toy.FastArray.of([0], "f4"), None, 0, **ONE)
+        with side, side.held():
+            factors.fill(1)  # which the snapshot must wait for, as the replay does
+            replay = queue.replay(graph)
+            await trio.sleep(0.05)
+        await replay
+
         n, flags = await device.zeros(1, "i4"), await device.zeros(2, "i4", memory="host")
         polling = queue.launch(kernels["store_when_told"], flags, n, **ONE, reads=flags)
         while not flags.numpy()[1]:

@@ -12,6 +12,7 @@ import pytest
 
 import asyncrt
 from asyncrt import DataRaceError
+from asyncrt._options import Options
 from asyncrt._ranges import layout_if_gapped
 from asyncrt._resources.strides import first_shared
 from asyncrt._scheduler import clocks
@@ -22,6 +23,12 @@ ONE = {"grid": 1, "block": 1}
 
 pytestmark = pytest.mark.options(sanitize=True)
 one_loop = pytest.mark.loops("trio")
+
+
+@pytest.fixture(autouse=True)
+def _kernels_as_they_are(monkeypatch):
+    """Checks within kernels have no part in this, and take seconds to compile."""
+    monkeypatch.setattr(Options, "sanitizes_kernels", False)
 
 
 def line_above():
