@@ -64,8 +64,6 @@ def make_plan(function: Function) -> Any:
         return None
     if runtime.options.sanitize:
         return None
-    if runtime.options.sanitizes_kernels:
-        return None
 
     def describe(each: ParameterInfo) -> tuple[object, ...]:
         if each.kind == "pointer":

@@ -19,7 +19,7 @@ void barriers_reach(thread *me, unsigned place) {
     struct finding *finding = report_waiting(is_earlier ? me : first, BARRIERS_DIFFER,
                                              is_earlier ? place : checker->quick.barrier_place);
     if (!finding) return;
-    finding->other = party_of_record(checker->inspection, asyncrt_cpu_stamp(is_earlier ? first : me));
+    finding->other = party_of_record(checker->inspection, stamp_of(is_earlier ? first : me));
     finding->other.place = is_earlier ? checker->quick.barrier_place : place;
 }
 

@@ -14,7 +14,7 @@ static bool is_bulk(const struct copy *copy) { return copy->write.site.how & ASY
 void copies_issue(const struct access *access, word record) {
     struct knowledge *known = knowledge_of(access->me);
     struct copy *copy = array_append(&known->copies, sizeof *copy);
-    *copy = (struct copy){*access, record, asyncrt_cpu_stamp(access->me), 0};
+    *copy = (struct copy){*access, record, stamp_of(access->me), 0};
     copy->until = known->groups[is_bulk(copy)];
     checker_of(access->me)->has_copies = true;
 }
@@ -28,7 +28,7 @@ void copies_await(thread *me, int bulk, unsigned groups_left) {
     for (size_t each = 0; each < known->copies.count; each++) {
         const struct copy *copy = &all[each];
         if (is_bulk(copy) != bulk || copy->until + groups_left >= known->groups[bulk]) all[kept++] = *copy;
-        else races_land(&copy->write, copy->in_flight, asyncrt_cpu_stamp(me) | copy->write.site.record);
+        else races_land(&copy->write, copy->in_flight, stamp_of(me) | copy->write.site.record);
     }
     known->copies.count = kept;
 }

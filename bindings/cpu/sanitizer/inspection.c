@@ -84,19 +84,16 @@ void inspection_enter(struct inspection *inspection, struct asyncrt_cpu_block *b
     const word below_rank = (1ull << inspection->rank_shift) - 1;
     const word time_bits = (1ull << inspection->block_shift) - (1ull << inspection->time_shift);
     struct checker *checker = zeros_take(sizeof *checker);
-    *checker = (struct checker){
-        .quick = {.thread_bits = ~below_rank & ~time_bits,
-                  .stamp_bits = ~below_rank,
-                  .argument_tags = inspection->argument_tags,
-                  .is_ending = &inspection->is_ending,
-                  .threads = zeros_take(inspection->threads * sizeof(thread)),
-                  .checks = &CHECKS},
-        .inspection = inspection,
-        .block = block,
-        .turn = inspection->entered++,
-        .knowledge = zeros_take(inspection->threads * sizeof(struct knowledge)),
-        .meetings = {.entry_bytes = FLAG_BYTES},
-        .locals = {.entry_bytes = LOCAL_SHADE_BYTES}};
+    checker->quick.thread_bits = ~below_rank & ~time_bits;
+    checker->quick.stamp_bits = ~below_rank;
+    checker->quick.is_ending = &inspection->is_ending;
+    checker->quick.checks = &CHECKS;
+    checker->inspection = inspection;
+    checker->block = block;
+    checker->turn = inspection->entered++;
+    checker->knowledge = zeros_take(inspection->threads * sizeof(struct knowledge));
+    checker->meetings.entry_bytes = FLAG_BYTES;
+    checker->locals.entry_bytes = LOCAL_SHADE_BYTES;
     for (word rank = 0; rank < inspection->threads; rank++)
         checker->quick.threads[rank] = (thread){.checker = &checker->quick, .rank = rank << inspection->rank_shift};
     block->checker = &checker->quick;
@@ -116,7 +113,6 @@ void inspection_leave(struct asyncrt_cpu_block *block) {
     const struct inspection *inspection = checker->inspection;
     end_block(checker);
     regions_leave(checker);
-    zeros_give_back(checker->quick.threads, inspection->threads * sizeof(thread));
     zeros_give_back(checker->knowledge, inspection->threads * sizeof(struct knowledge));
     inspection->turns[checker->turn].is_over = true;
     pass_turn(checker);

@@ -36,7 +36,7 @@ static bool knows(const struct checker *checker, const struct clock *clock, word
 
 bool is_before(thread *me, const struct history *history, word record) {
     const struct checker *checker = checker_of(me);
-    const word stamp = asyncrt_cpu_stamp(me);
+    const word stamp = stamp_of(me);
     if (asyncrt_cpu_is_plainly_before(&checker->quick, &history->quick, record, stamp)) return true;
     if (!checker->quick.has_finer_order) return false;
     const struct knowledge *known = knowledge_of(me);

@@ -173,7 +173,7 @@ word races_check(const struct access *access) {
     history->has_strong |= how & ASYNCRT_CPU_STRONG;
     history->quick.least_bytes = history->has_strong ? UINT_MAX : width;
 
-    word record = asyncrt_cpu_stamp(access->me) | access->site.record;
+    word record = stamp_of(access->me) | access->site.record;
     /* The end of time, which no barrier comes after. */
     if (how & ASYNCRT_CPU_ASYNCHRONOUS)
         record |= (access->me->checker->stamp_bits & ~access->me->checker->thread_bits) | ASYNCRT_CPU_IN_FLIGHT;

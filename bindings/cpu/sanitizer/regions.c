@@ -49,20 +49,15 @@ static void add_histories(struct inspection *inspection) {
 
 static size_t padded(size_t bytes) { return (bytes + 15) & -16; }
 
-static size_t argument_words(const struct inspection *inspection) {
-    return inspection->launch->argument_bytes / sizeof(word) + ASYNCRT_CPU_MOST_SHADES;
-}
-
 void regions_begin(struct inspection *inspection, const void *arguments) {
     const struct asyncrt_cpu_module *module = inspection->module;
     const struct asyncrt_launch *launch = inspection->launch;
     const size_t skipped = padded(launch->argument_bytes) + padded(launch->tensor_maps * sizeof(uint16_t));
-    const struct asyncrt_region *buffers = (const void *)((const char *)arguments + skipped);
+    inspection->buffers = (const void *)((const char *)arguments + skipped);
     inspection->region_count = 1 + module->variable_count + launch->regions;
     for (inspection->region_room = 1; inspection->region_room < inspection->region_count;)
         inspection->region_room *= 2;
     inspection->regions = zeros_take(inspection->region_room * sizeof(region));
-    inspection->argument_tags = zeros_take(argument_words(inspection) * sizeof(word));
     inspection->strays.entry_bytes = sizeof(struct stray);
 
     word index = 1;
@@ -70,13 +65,11 @@ void regions_begin(struct inspection *inspection, const void *arguments) {
         if (each->kernel < 0 || each->kernel == module->kernel) inspection->regions[index] = (region){
             ASYNCRT_CPU_TAG(index), each->start, each->size, .space = each->space,
             .is_writable = each->space != ASYNCRT_CPU_CONSTANT, .holds_records = true};
-    for (const struct asyncrt_region *each = buffers; index < inspection->region_count; each++, index++) {
+    for (const struct asyncrt_region *each = inspection->buffers; index < inspection->region_count; each++, index++) {
         const unsigned char *start = (const unsigned char *)each->address;
         inspection->regions[index] = (region){
             ASYNCRT_CPU_TAG(index), start, each->size, marks_of(start), .is_writable = each->is_writable,
             .holds_records = each->holds_records};
-        if (each->argument < launch->argument_bytes)
-            inspection->argument_tags[each->argument / sizeof(word)] = ASYNCRT_CPU_TAG(index);
     }
     add_histories(inspection);
 }
@@ -93,7 +86,6 @@ void regions_end(struct inspection *inspection) {
     free(inspection->echoes.items);
     table_clear(&inspection->strays, forget_stray);
     zeros_give_back(inspection->regions, inspection->region_room * sizeof(region));
-    zeros_give_back(inspection->argument_tags, argument_words(inspection) * sizeof(word));
 }
 
 static size_t shared_taint_bytes(const struct checker *checker) {
@@ -115,6 +107,11 @@ void regions_enter(struct checker *checker) {
     memcpy(regions, inspection->regions, inspection->region_count * sizeof(region));
     checker->quick.region_mask = inspection->region_room - 1;
     checker->last_found = regions;
+    for (unsigned each = 0; each < inspection->launch->regions; each++) {
+        uint32_t at = inspection->buffers[each].argument / sizeof(word);
+        if (at < ASYNCRT_CPU_ARGUMENT_WORDS)
+            checker->quick.argument_tags[at] = regions[1 + inspection->module->variable_count + each].tag;
+    }
     for (region *each = regions; each < regions + inspection->region_count; each++) {
         if (!is_shared(each)) continue;
         if (each->space == ASYNCRT_CPU_DYNAMIC_SHARED) each->size = block->shared_bytes;

@@ -63,9 +63,9 @@ struct inspection {
     struct finding finding;
     const char *variable;
     /* regions.c */
+    const struct asyncrt_region *buffers;
     region *regions;
     unsigned region_count, region_room;
-    word *argument_tags;
     struct array histories; /* of pointers */
     struct table strays;    /* regions for memory that the launch does not name */
     /* races.c and order.c */
@@ -115,6 +115,7 @@ static inline unsigned rank_of(const thread *me) { return me - me->checker->thre
 static inline struct knowledge *knowledge_of(const thread *me) {
     return &checker_of(me)->knowledge[rank_of(me)];
 }
+static inline word stamp_of(const thread *me) { return asyncrt_cpu_stamp(me->checker, me); }
 static inline unsigned place_of(site site) { return site.record >> ASYNCRT_CPU_FLAG_BITS; }
 static inline bool is_shared(const region *region) {
     return region->space == ASYNCRT_CPU_SHARED || region->space == ASYNCRT_CPU_DYNAMIC_SHARED;

@@ -61,6 +61,7 @@ namespace asyncrt::cpu {
 
 ASYNCRT_CPU_STATE(asyncrt_cpu_block*, running_block);
 ASYNCRT_CPU_STATE(asyncrt_cpu_fiber*, running_fiber);
+ASYNCRT_CPU_STATE(asyncrt_cpu_checker*, checker);  // the block's, one load nearer
 
 // The calling thread's number within its block, and within its warp.
 ASYNCRT_CPU_INLINE unsigned thread_rank() {

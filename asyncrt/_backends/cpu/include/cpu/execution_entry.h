@@ -9,6 +9,7 @@ ASYNCRT_CPU_STATE(bool, interleaved);
 
 inline void begin_block(asyncrt_cpu_block* block) {
     running_block = block;
+    checker = block->checker;
     interleaved = false;
     gridDim.x = block->grid.x, gridDim.y = block->grid.y, gridDim.z = block->grid.z;
     blockDim.x = block->size.x, blockDim.y = block->size.y, blockDim.z = block->size.z;

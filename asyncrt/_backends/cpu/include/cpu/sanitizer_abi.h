@@ -15,6 +15,8 @@
 #ifndef ASYNCRT_CPU_SANITIZER_ABI_H
 #define ASYNCRT_CPU_SANITIZER_ABI_H
 
+#include "execution_abi.h"
+
 typedef unsigned long long asyncrt_cpu_word;
 
 struct asyncrt_cpu_shade {
@@ -105,6 +107,18 @@ struct asyncrt_cpu_region {
     unsigned char is_writable, holds_records, space;
 };
 
+/* The elements of the region that one access of a short kernel last went to. */
+struct asyncrt_cpu_window {
+    asyncrt_cpu_word tag;
+    const unsigned char *start;
+    asyncrt_cpu_word count;
+    unsigned char *marks;
+    const struct asyncrt_cpu_history *history; /* the last two hold while its cells stay simple */
+    asyncrt_cpu_word *writes, *reads;
+};
+
+enum { ASYNCRT_CPU_WINDOWS = 12, ASYNCRT_CPU_ARGUMENT_WORDS = 4096 };
+
 struct asyncrt_cpu_checker;
 
 struct asyncrt_cpu_thread {
@@ -151,19 +165,21 @@ struct asyncrt_cpu_checker {
     asyncrt_cpu_word block_began, barrier_passed; /* as stamps */
     asyncrt_cpu_word thread_bits;                 /* of a record: its block and its rank */
     asyncrt_cpu_word stamp_bits;
-    asyncrt_cpu_word *argument_tags; /* for every eight bytes */
     asyncrt_cpu_word barriers_behind; /* which some thread of the block can no longer come to */
     unsigned barrier_place, barrier_round;
     unsigned has_local_shades; /* a pointer or a tainted value has been stored in local memory */
     unsigned has_finer_order; /* something other than barriers orders the block's threads */
     const unsigned *is_ending; /* a thread was ended, so another may be waiting in vain */
-    struct asyncrt_cpu_thread *threads;
     const struct asyncrt_cpu_checks *checks;
     struct asyncrt_cpu_shade shades[ASYNCRT_CPU_MOST_SHADES];
+    struct asyncrt_cpu_window windows[ASYNCRT_CPU_WINDOWS];
+    asyncrt_cpu_word argument_tags[ASYNCRT_CPU_ARGUMENT_WORDS];
+    struct asyncrt_cpu_thread threads[ASYNCRT_CPU_MAX_THREADS];
 };
 
-static inline asyncrt_cpu_word asyncrt_cpu_stamp(const struct asyncrt_cpu_thread *me) {
-    asyncrt_cpu_word since_barrier = me->checker->barrier_passed | me->rank;
+static inline asyncrt_cpu_word asyncrt_cpu_stamp(const struct asyncrt_cpu_checker *checker,
+                                                 const struct asyncrt_cpu_thread *me) {
+    asyncrt_cpu_word since_barrier = checker->barrier_passed | me->rank;
     return me->stamp > since_barrier ? me->stamp : since_barrier;
 }
 

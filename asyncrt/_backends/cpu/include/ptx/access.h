@@ -32,7 +32,7 @@ ASYNCRT_PTX_INLINE void check_alignment([[maybe_unused]] const byte* at,
 // Once the sanitizer has ended a thread, those that may be waiting for it end too.
 ASYNCRT_PTX_INLINE void give_up_if_ending() {
 #ifdef ASYNCRT_PTX_SANITIZED
-    if (*cpu::running_block->checker->is_ending) platform::exit_thread();
+    if (*cpu::checker->is_ending) platform::exit_thread();
 #endif
 }
 

@@ -16,7 +16,7 @@ template <u64 Size, u64 Alignment> struct alignas(Alignment) bytes {
 // The sanitizer's state of the running thread.
 ASYNCRT_PTX_INLINE asyncrt_cpu_thread* myself() {
 #ifdef ASYNCRT_PTX_SANITIZED
-    return cpu::running_block->checker->threads + cpu::thread_rank();
+    return cpu::checker->threads + cpu::thread_rank();
 #else
     return nullptr;
 #endif

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ....._compiler.image import MAX_ARGUMENT_BYTES
 from ..operands import Address
 from ..table import TYPE_BITS
 from .flows import may_be_local
 from .shading import NONE, Shaded
 
-_MAX_INLINED_CHECKS = 12  # of a function
 _ORDERED = ("volatile", "cv", "relaxed", "acquire", "release")
 _RELEASING = ("release", "acq_rel")
 
@@ -45,9 +45,12 @@ def _is_local(it: Shaded) -> bool:
     return it.modifiers["space"].startswith(("local", "param"))
 
 
-def _manner(it: Shaded) -> str:
-    inlines = it.has("global") and it.shades.flows.accesses <= _MAX_INLINED_CHECKS
-    return f"manner::{'local' if _is_local(it) else 'inlined' if inlines else 'called'}"
+def _window(it: Shaded) -> str:
+    if _is_local(it):
+        return "in_local_memory"
+    return (
+        str(it.shades.windows.pop()) if it.has("global") and it.shades.windows else "without_window"
+    )
 
 
 def _loaded(it: Shaded, has_tags: bool) -> str:
@@ -62,8 +65,8 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
     assert isinstance(address, Address)
     if (start := arguments.get(it.shades.variable(address))) is not None:
         offsets = range(start + address.offset, start + address.offset + size, 8)
-        is_inside = 0 <= address.offset < getattr(it.shades.variable(address), "size", 0)
-        tags = [f"me->checker->argument_tags[{each // 8}]" for each in offsets]
+        is_inside = 0 <= offsets[0] <= offsets[-1] < MAX_ARGUMENT_BYTES
+        tags = [f"cpu::checker->argument_tags[{each // 8}]" for each in offsets]
         return code + it.give(tags=tags if element == 8 and is_inside else ())
     registers = [it.shades.variable(each) for each in it.results()]
     # CUDA's manual reads plainly the first value that a loop of compare-and-swaps expects.
@@ -77,7 +80,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
         call = f"check(me, $a, {it.tag('a')}, {where}, {size})"
     else:
         where = site(it, ["READS"], element, size)
-        call = f"check_load<{_manner(it)}, {size}>(me, $a, {it.tag('a')}, {where})"
+        call = f"check_load<{_window(it)}, {size}>(me, $a, {it.tag('a')}, {where})"
     shaded = _loaded(it, may_be_local(it.modifiers["space"]))
     return f"{check_addresses(it)}const bool is_shaded = {call}; {shaded}{code}"
 
@@ -91,7 +94,7 @@ def amend_store(it: Shaded, code: str) -> str:
         f", shade{{u64({taint}), u64({it.shades.tag(each) if has_tags else NONE})}}"
         for taint, each in zip(it.taints("b"), it.members("b"), strict=True)
     )
-    call = f"check_store<{_manner(it)}>(me, $a, {it.tag('a')}, {where}, $b{shades})"
+    call = f"check_store<{_window(it)}>(me, $a, {it.tag('a')}, {where}, $b{shades})"
     return f"{check_addresses(it)}{call}; {code}"
 
 
@@ -108,7 +111,7 @@ def amend_atomic(it: Shaded, code: str) -> str:
 
 
 def amend_copy(it: Shaded, code: str) -> str:
-    checks, bulk = "me->checker->checks->", int(it.has("bulk"))
+    checks, bulk = "cpu::checker->checks->", int(it.has("bulk"))
     commit, wait = f"{checks}commit_copies(me, {bulk});", f"{checks}await_copies(me, {bulk}, {{}});"
     if it.has("commit_group"):
         return commit

@@ -33,7 +33,7 @@ class Flows:
         self.depots: dict[Variable, Variable] = {}  # by the register with that address
         self.local_starts = defaultdict[Variable, set[int]](set)
 
-        self.accesses = 0  # loads and stores, other than of a kernel's arguments
+        self._is_kernel, self._accesses = function.is_kernel, 0
 
         values = Values(function, Symbols())
         for each in function.body or ():
@@ -69,7 +69,7 @@ class Flows:
             self._add_load(match, results, addresses)
         if opcode == "st" and modifiers["space"] != "global":
             self._stored.update(sources)
-        self.accesses += opcode in ("ld", "st") and self._arguments.isdisjoint(addresses)
+        self._accesses += opcode in ("ld", "st") and modifiers["space"] == "global"
         self._note_depot(match, results, sources)
 
     def _add_load(self, match: Match, results: list[Variable], addresses: list[Variable]) -> None:
@@ -89,6 +89,9 @@ class Flows:
             self.depots |= {results[0]: depot} if depot.space == "local" else {}
         elif (start := self.local_start(match, sources[0])) is not None:
             self.local_starts[self.depots[sources[0]]].add(start)
+
+    def is_a_short_kernel(self, most_accesses: int) -> bool:
+        return self._is_kernel and self._accesses <= most_accesses
 
     def local_start(self, match: Match, base: Variable | None) -> int | None:
         """Of the local array whose address the instruction finds, if that is what it does."""

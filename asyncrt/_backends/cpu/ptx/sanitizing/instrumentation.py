@@ -60,7 +60,7 @@ class Instrumentation:
     def _note_bypass(self, it: Shaded) -> str:
         is_store = it.opcode in ("st", "atom", "red") and not it.has("local", "param")
         behind = self._bypasses.behind(self._position) if is_store else 0
-        return f"me->checker->barriers_behind |= {behind}ull; " if behind else ""
+        return f"cpu::checker->barriers_behind |= {behind}ull; " if behind else ""
 
     def forget(self, result: Operand) -> str:
         """Of a call's result that is a register."""

@@ -6,7 +6,7 @@ from ..instructions.wmma import stored_shape
 from .accesses import check_addresses, check_mbarrier, site
 from .shading import NONE, Shaded, combined
 
-_CHECKS = "me->checker->checks->"
+_CHECKS = "cpu::checker->checks->"
 
 
 def amend_fence(it: Shaded, code: str) -> str:

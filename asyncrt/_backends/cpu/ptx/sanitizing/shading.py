@@ -13,6 +13,7 @@ from .flows import Flows
 from .regions import Regions
 
 NONE = "0"  # a shade that is known to be empty
+_WINDOWS = 12  # ASYNCRT_CPU_WINDOWS
 
 
 class Shades:
@@ -20,6 +21,9 @@ class Shades:
 
     def __init__(self, values: Values, flows: Flows, regions: Regions) -> None:
         self.values, self.flows, self.regions = values, flows, regions
+        self.windows = (
+            [*range(_WINDOWS)] if flows.is_a_short_kernel(_WINDOWS) else []
+        )  # still unused
 
     def variable(self, operand: Operand | None) -> Variable | None:
         name = operand.base if isinstance(operand, Address) else operand

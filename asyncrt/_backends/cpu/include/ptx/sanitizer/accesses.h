@@ -17,16 +17,16 @@ ASYNCRT_PTX_INLINE asyncrt_cpu_site parts_of(site where) { return as<asyncrt_cpu
 // A load's shades are then the checker's.
 static __attribute__((noinline, unused)) bool check(thread* me, const byte* at, u64 tag, site where,
                                                     u32 size, const void* value = nullptr) {
-    go_on_if(me->checker->checks->access(me, at, tag, parts_of(where), size, value));
+    go_on_if(cpu::checker->checks->access(me, at, tag, parts_of(where), size, value));
     return true;
 }
 
 ASYNCRT_PTX_INLINE shade shade_at(const thread* me, bool is_there, int index) {
-    return is_there ? me->checker->shades[index] : shade{};
+    return is_there ? cpu::checker->shades[index] : shade{};
 }
 
 template <class... Shades> ASYNCRT_PTX_INLINE void set_shades(thread* me, Shades... shades) {
-    shade* next = me->checker->shades;
+    shade* next = cpu::checker->shades;
     ((*next++ = shades), ...);
 }
 
@@ -36,13 +36,25 @@ static __attribute__((noinline, noclone)) bool check_any_load(thread* me, const 
     return !is_done && check(me, at, tag, where, Size);
 }
 
-// Inlining anything would make a long kernel several times slower to compile.
-enum class manner { inlined, called, local };
+// In place of a window's number. Only a short kernel has windows, since their checks are inlined.
+enum { without_window = -1, in_local_memory = -2 };
+
+template <int Window> ASYNCRT_PTX_INLINE asyncrt_cpu_window& window() {
+    return cpu::checker->windows[Window];
+}
+
+template <u32 Size> static __attribute__((noinline)) void aim_window(int number, u64 tag) {
+    asyncrt_cpu_checker* checker = cpu::checker;
+    if (checker->windows[number].tag != tag) aim<Size>(checker->windows[number], checker, tag);
+}
 
 // True if the load has shades.
-template <manner Manner, u32 Size> ASYNCRT_PTX_INLINE bool check_load(thread* me, const byte* at, u64 tag, site where) {
-    if (Manner == manner::inlined && __builtin_expect(record_first<Size, false>(me, at, tag, where), 1)) return false;
-    return check_any_load<Size, Manner == manner::local>(me, at, tag, where);
+template <int Window, u32 Size> ASYNCRT_PTX_INLINE bool check_load(thread* me, const byte* at, u64 tag, site where) {
+    if constexpr (Window >= 0)
+        if (__builtin_expect(record_first<Size, false>(me, window<Window>(), at, tag, where), 1)) return false;
+    bool is_shaded = check_any_load<Size, Window == in_local_memory>(me, at, tag, where);
+    if (Window >= 0) aim_window<Size>(Window, tag);
+    return is_shaded;
 }
 
 template <class T> static __attribute__((noinline)) void check_with_shades(thread* me, const byte* at, u64 tag, site where, T value) {
@@ -50,7 +62,7 @@ template <class T> static __attribute__((noinline)) void check_with_shades(threa
 }
 
 template <class T> static __attribute__((noinline)) void check_without_shades(thread* me, const byte* at, u64 tag, site where, T value) {
-    __builtin_memset(me->checker->shades, 0, sizeof value / parts_of(where).element * sizeof(shade));
+    __builtin_memset(cpu::checker->shades, 0, sizeof value / parts_of(where).element * sizeof(shade));
     check(me, at, tag, where, sizeof value, &value);
 }
 
@@ -60,13 +72,15 @@ static __attribute__((noinline, noclone)) void check_any_store(thread* me, const
     if (!is_done) check_without_shades(me, at, tag, where, value);
 }
 
-template <manner Manner, class T, class... Shades>
+template <int Window, class T, class... Shades>
 ASYNCRT_PTX_INLINE void check_store(thread* me, const byte* at, u64 tag, site where, T value, Shades... shades) {
     if (__builtin_expect(((shades.taint | shades.tag) | ...) != 0, 0))
-        set_shades(me, shades...), check_with_shades(me, at, tag, where, value);
-    else if (parts_of(where).how & ASYNCRT_CPU_STRONG) check_without_shades(me, at, tag, where, value);
-    else if (Manner != manner::inlined || !__builtin_expect(record_first<sizeof value, true>(me, at, tag, where), 1))
-        check_any_store<Manner == manner::local>(me, at, tag, where, value);
+        return set_shades(me, shades...), check_with_shades(me, at, tag, where, value);
+    if (parts_of(where).how & ASYNCRT_CPU_STRONG) return check_without_shades(me, at, tag, where, value);
+    if constexpr (Window >= 0)
+        if (__builtin_expect(record_first<sizeof value, true>(me, window<Window>(), at, tag, where), 1)) return;
+    check_any_store<Window == in_local_memory>(me, at, tag, where, value);
+    if (Window >= 0) aim_window<sizeof value>(Window, tag);
 }
 
 // `where` is of the write. The copy is made afterwards, 16 bytes at a time.

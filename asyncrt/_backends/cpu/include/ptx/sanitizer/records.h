@@ -19,7 +19,7 @@ ASYNCRT_PTX_INLINE bool is_inside(const asyncrt_cpu_region& region, u64 offset, 
 }
 
 template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site) {
-    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const u64 offset = at - region.start;
     if (region.tag != tag || !is_inside<Size>(region, offset, at)) return false;
@@ -27,7 +27,7 @@ template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, 
     asyncrt_cpu_history* history = region.history;
     if (!history) return true;
     if (history->least_bytes > Size) return false;
-    const u64 stamp = asyncrt_cpu_stamp(me);
+    const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me);
     auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
     u64 cell = u64(at - history->start) >> history->shift;
     for (int rest = Size; rest > 0; rest -= history->least_bytes, cell++) {
@@ -49,13 +49,13 @@ template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, 
 
 template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site, T value) {
     constexpr u32 Size = sizeof value;
-    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const u64 offset = at - region.start;
     if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.is_writable) return false;
     const asyncrt_cpu_history* history = region.history;
     if (history->least_bytes > Size) return false;
-    const u64 stamp = asyncrt_cpu_stamp(me);
+    const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me);
     auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
     const u64 first = u64(at - history->start) >> history->shift, end = first + (Size >> history->shift);
     for (u64 cell = first; cell < end; cell++) {
@@ -73,29 +73,36 @@ template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, 
 
 // Local memory has no races and no marks.
 template <u32 Size> ASYNCRT_PTX_INLINE bool is_plain_local(const asyncrt_cpu_thread* me, const byte* at, u64 tag) {
-    const asyncrt_cpu_checker* checker = me->checker;
+    const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     return !checker->has_local_shades && region.tag == u32(tag) &&
            is_inside<Size>(region, at - local_base() - (tag >> 32), at);
 }
 
-// The first thread to come to some global memory: all that an elementwise kernel has.
-template <u32 Size, bool Writes>
-ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site) {
-    const asyncrt_cpu_checker* checker = me->checker;
+// Aims one of a short kernel's accesses at a buffer, which it has just been seen to reach.
+template <u32 Size> inline void aim(asyncrt_cpu_window& window, const asyncrt_cpu_checker* checker, u64 tag) {
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
-    const u64 offset = at - region.start;
-    if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.marks) return false;
-    if (Writes ? !region.is_writable : !is_written<Size>(region.marks + offset)) return false;
     const asyncrt_cpu_history* history = region.history;
-    if (!Writes && !history) return true;
-    if (history->simple_bytes != Size) return false;
-    const u64 cell = u64(at - history->start) / Size, stamp = asyncrt_cpu_stamp(me);
-    u64 &write = history->writes[cell], &read = history->reads[cell];
-    if (write || (read && (read & checker->stamp_bits) != stamp)) return false;
-    if (!Writes) return read = stamp | site, true;
-    write = stamp | site | (read ? ASYNCRT_CPU_DEPENDENT : 0);
-    __builtin_memset(region.marks + offset, ASYNCRT_CPU_WRITTEN, Size);
+    if (region.tag != tag || !region.marks || (history && history->simple_bytes != Size)) return;
+    const u64 skipped = -u64(region.start) % Size;
+    window = {tag, region.start + skipped, (region.size - skipped) / Size, region.marks + skipped, history};
+    const u64 first = history ? u64(window.start - history->start) / Size : 0;
+    if (history) window.writes = history->writes + first, window.reads = history->reads + first;
+}
+
+// The first thread to come to an element: all that an elementwise kernel has.
+template <u32 Size, bool Writes>
+ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const asyncrt_cpu_window& window, const byte* at, u64 tag, u32 site) {
+    const u64 offset = at - window.start, index = offset / Size;
+    if (window.tag != tag || offset % Size || index >= window.count) return false;
+    if (!Writes && !is_written<Size>(window.marks + offset)) return false;
+    if (!Writes && !window.history) return true;
+    if (window.history->simple_bytes != Size) return false;
+    const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me), read = window.reads[index];
+    if (window.writes[index] || (read && (read & cpu::checker->stamp_bits) != stamp)) return false;
+    if (!Writes) return window.reads[index] = stamp | site, true;
+    window.writes[index] = stamp | site | (read ? ASYNCRT_CPU_DEPENDENT : 0);
+    __builtin_memset(window.marks + offset, ASYNCRT_CPU_WRITTEN, Size);
     return true;
 }
 

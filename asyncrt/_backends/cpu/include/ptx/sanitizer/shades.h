@@ -15,7 +15,7 @@ ASYNCRT_PTX_INLINE void go_on_if(int is_allowed) {
 }
 
 ASYNCRT_PTX_RARE void report_use(thread* me, u64 taint, u32 place, u32 how) {
-    go_on_if(me->checker->checks->use(me, taint, place, how));
+    go_on_if(cpu::checker->checks->use(me, taint, place, how));
 }
 
 ASYNCRT_PTX_INLINE void use(thread* me, u64 taint, u32 place, u32 how) {
