@@ -41,6 +41,19 @@ __global__ void returns(int* out, int count) {
     out[threadIdx.x] = values[count - 1 - threadIdx.x];
 }
 
+__device__ void reverse(int* out, int count) {
+    __shared__ int values[64];
+    if (threadIdx.x >= count) {
+        out[threadIdx.x] = -1;
+        return;
+    }
+    values[threadIdx.x] = threadIdx.x;
+    __syncthreads();
+    out[threadIdx.x] = values[count - 1 - threadIdx.x];
+}
+
+__global__ void returns_inside(int* out, int count) { reverse(out, count); }
+
 __global__ void roles(int* out) {
     cooperative_groups::thread_block block = cooperative_groups::this_thread_block();
     if (threadIdx.x < 32) {

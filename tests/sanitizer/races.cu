@@ -92,6 +92,11 @@ __global__ void last_block(int* out, volatile int* parts, unsigned* arrived, int
     __syncthreads();
     for (int at = threadIdx.x; is_last && at < gridDim.x; at += blockDim.x)
         atomicAdd(out, parts[at]);  // parts
+    if (is_last && threadIdx.x == 1) *arrived = 0;
+}
+
+__global__ void resets(int* arrived, int last) {
+    if (atomicAdd(arrived, 1) == last) *arrived = 0;  // resets
 }
 
 __global__ void locked(int* total, int* lock, int sound) {

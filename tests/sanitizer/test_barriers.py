@@ -22,8 +22,9 @@ def test_a_barrier_that_only_part_of_a_block_reaches(kernels, kernel, at, count)
 
 
 @pytest.mark.parametrize("count", [2, 32, 40])
-def test_threads_may_return_before_a_barrier(kernels, count):
-    kernels.run("returns", out := kernels.ints(64), count, block=64)
+@pytest.mark.parametrize("kernel", ["returns", "returns_inside"])
+def test_threads_may_return_before_a_barrier(kernels, kernel, count):
+    kernels.run(kernel, out := kernels.ints(64), count, block=64)
     assert kernels.read(out) == [*reversed(range(count)), *[-1] * (64 - count)]
 
 

@@ -67,11 +67,12 @@ def test_the_first_thread_at_fault_is_named(kernels):
     assert (error.block, error.thread) == ((3, 0, 0), (232, 0, 0))
 
 
-@pytest.mark.parametrize("at", [64, -1, -64, 10**7])
+@pytest.mark.parametrize("at", [64, -1, -64, 2**28, -(10**6)])
 def test_a_shared_array_ends_where_its_neighbour_begins(kernels, at):
     kernels.run("tiles", kernels.ints(64), 63, block=64)
     error = kernels.fails(MemoryFaultError, "tiles", "tiles", kernels.ints(64), at, block=64)
     assert error.buffer == "shared array 'first'"
+    assert error.offset == 4 * at
 
 
 @pytest.mark.parametrize("size", [0, 256, 1020])

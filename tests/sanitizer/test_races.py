@@ -92,6 +92,12 @@ def test_a_loop_of_compare_and_swaps_may_begin_with_a_plain_read(kernels):
     assert kernels.read(out) == [191]
 
 
+def test_the_last_to_arrive_may_reset_the_count(kernels):
+    kernels.run("resets", arrived := kernels.ints(1), 127, grid=2, block=64)
+    assert kernels.read(arrived) == [0]
+    kernels.fails(DataRaceError, "resets", "resets", kernels.ints(1), 126, grid=2, block=64)
+
+
 def test_the_last_block_needs_the_others_fences(kernels):
     def arguments(fence):
         return (

@@ -29,7 +29,7 @@ def test_the_one_element_that_a_kernel_left_out(kernels):
     assert "argument 'in'" in str(error) and "at index 31; it has 32 elements" in str(error)
 
 
-@pytest.mark.parametrize("how", range(8))
+@pytest.mark.parametrize("how", range(9))
 def test_a_value_is_followed_to_its_use(kernels, how):
     kernels.run("uses", kernels.ints(33), partly(kernels, 32, "i4", 32), how, block=32)
     arguments = kernels.ints(33), partly(kernels, 32, "i4", 31), how

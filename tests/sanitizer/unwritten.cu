@@ -30,6 +30,7 @@ __global__ void uses(int* out, const int* in, int how) {
         out[threadIdx.x] = staged[31 - threadIdx.x];
     }
     if (how == 7) out[threadIdx.x] = value >> 31;
+    if (how == 8) out[threadIdx.x] = value & 0xf0f0f0f0;
 }
 
 __global__ void accumulate(int* out) {

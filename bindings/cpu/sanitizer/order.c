@@ -8,7 +8,7 @@
 
 #include "state.h"
 
-enum { WHOLE_BLOCK = 1, NEWS = 2, KEY_STEP = 4 }; /* the low bits of a clock's keys */
+enum { WHOLE_BLOCK = 1, NEWS = 2, OBSERVATION = 3, KEY_STEP = 4 }; /* the low bits of a clock's keys */
 
 /* What has been left at a flag. Its clock has an entry for itself, which spares most joins: a clock
  * that has the latest version has all the rest. */
@@ -124,6 +124,19 @@ static void acquire(thread *me, const struct news *news) {
     clock_join(&knowledge_of(me)->acquired, news->clock);
     checker_of(me)->has_clocks = true;
     me->checker->has_finer_order = true;
+}
+
+/* Even with no fence, a thread that has seen a flag's value comes after the writes to that flag. So the
+ * last block to count itself in may reset the count. */
+void order_observe(thread *me, const void *at, word version) {
+    if (order_has_observed(me, at, version)) return;
+    clock_advance(&knowledge_of(me)->acquired, OBSERVATION + KEY_STEP * (uintptr_t)at, version);
+    checker_of(me)->has_clocks = true;
+}
+
+bool order_has_observed(const thread *me, const void *at, word version) {
+    const uint64_t key = OBSERVATION + KEY_STEP * (uintptr_t)at;
+    return clock_time(knowledge_of(me)->acquired, key) == version || clock_time(checker_of(me)->acquired, key) == version;
 }
 
 /* Printing and hostcalls go through the channel too, and promise no order. */

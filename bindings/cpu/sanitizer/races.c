@@ -50,6 +50,10 @@ static void refine(struct history *history, unsigned shift) {
 
 static word *at(const struct cell *cell, unsigned kind) { return slot(cell->history, kind, cell->index); }
 
+static const unsigned char *start_of(const struct cell *cell) {
+    return cell->history->quick.start + (cell->index << cell->history->quick.shift);
+}
+
 static struct inspection *inspection_of(const struct cell *cell) {
     return checker_of(cell->access->me)->inspection;
 }
@@ -69,8 +73,7 @@ static bool follows(const struct cell *cell, word record) {
 static void report_race(const struct cell *cell, word record, unsigned kind) {
     struct finding *finding = report_access(cell->access, RACE);
     if (!finding) return;
-    uintptr_t address = (uintptr_t)cell->history->quick.start + (cell->index << cell->history->quick.shift);
-    finding->address = address;
+    finding->address = (uintptr_t)start_of(cell);
     finding->other = party_of_record(inspection_of(cell), record);
     bool writes = kind == WRITE || kind == STRONG_WRITE || kind == SECOND_STRONG_WRITE;
     finding->other.how = (writes ? ASYNCRT_CPU_WRITES : ASYNCRT_CPU_READS) |
@@ -144,7 +147,8 @@ static void check_cell(const struct cell *cell, bool changes_nothing) {
     const unsigned how = cell->access->site.how;
     const bool writes = how & ASYNCRT_CPU_WRITES;
     if (cell->history->has_strong) {
-        compare_pair(cell, STRONG_WRITE);
+        if (how & ASYNCRT_CPU_STRONG || !order_has_observed(cell->access->me, start_of(cell), *at(cell, VERSION)))
+            compare_pair(cell, STRONG_WRITE);
         if (writes) compare_pair(cell, STRONG_READ);
     }
     if (!writes) {
@@ -153,11 +157,13 @@ static void check_cell(const struct cell *cell, bool changes_nothing) {
     } else if (how & ASYNCRT_CPU_STRONG) {
         compare_write(cell);
         remember(cell, STRONG_WRITE);
+        ++*at(cell, VERSION);
     } else if (!(changes_nothing && echo(cell))) {
         compare_write(cell);
         word *write = at(cell, WRITE);
         *write = asyncrt_cpu_flagged(cell->access->me->checker, cell->record, *write, *at(cell, READ), changes_nothing);
     }
+    if (how & ASYNCRT_CPU_OBSERVES) order_observe(cell->access->me, start_of(cell), *at(cell, VERSION));
 }
 
 static struct cell first_cell(const struct access *access, word record) {

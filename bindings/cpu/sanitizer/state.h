@@ -45,7 +45,9 @@ struct finding {
 };
 
 /* The kinds of record that a history has. Those of plain accesses come first. */
-enum { WRITE, READ, SECOND_READ, ECHOES, STRONG_WRITE, SECOND_STRONG_WRITE, STRONG_READ, SECOND_STRONG_READ, KINDS };
+enum { WRITE, READ, SECOND_READ, ECHOES, STRONG_WRITE, SECOND_STRONG_WRITE, STRONG_READ, SECOND_STRONG_READ,
+       VERSION, /* no record, but a count of the strong writes */
+       KINDS };
 
 struct history {
     struct asyncrt_cpu_history quick;
@@ -167,6 +169,8 @@ void races_land(const struct access *copy, word in_flight, word landed);
 /* order.c */
 bool is_before(thread *me, const struct history *history, word record);
 void order_access(const struct access *access);
+void order_observe(thread *me, const void *at, word version);
+bool order_has_observed(const thread *me, const void *at, word version);
 void order_pass_barrier(struct checker *checker);
 void order_sync_warp(thread *me, unsigned mask);
 void order_fence(thread *me, int is_block_only);

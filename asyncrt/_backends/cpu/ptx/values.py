@@ -20,7 +20,7 @@ _LANES = {letter: at for letters in ("xyzw", "rgba") for at, letter in enumerate
 _POINTERS = {
     "": "(byte*)({})",
     "global": "(byte*)({})",
-    "shared": "(shared + u32({}) % ASYNCRT_CPU_SHARED_WINDOW)",
+    "shared": "(shared + shared_offset({}))",
     "const": "(constants + u32({}))",
     "local": "(local + u32({}))",
     "param": "(local + u32({}))",

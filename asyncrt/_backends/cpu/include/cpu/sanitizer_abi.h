@@ -57,7 +57,8 @@ enum {
     ASYNCRT_CPU_RELEASES = 8,
     ASYNCRT_CPU_REPLACES = 16, /* an exchange, whose old value is only handed on */
     ASYNCRT_CPU_ASYNCHRONOUS = 32,
-    ASYNCRT_CPU_BULK = 64
+    ASYNCRT_CPU_BULK = 64,
+    ASYNCRT_CPU_OBSERVES = 128 /* a strong read whose value is acted on, as a flag's is */
 };
 
 /* All that is constant of an access. It travels in one register. */

@@ -13,9 +13,16 @@ ASYNCRT_PTX_INLINE byte* shared_base() { return cpu::running_block->shared_windo
 ASYNCRT_PTX_INLINE byte* local_base() { return cpu::running_block->stacks; }
 
 // A GPU ignores the upper bits of a shared address too, where it keeps a block's rank in its cluster.
-ASYNCRT_PTX_INLINE byte* in_shared(u32 address) {
-    return shared_base() + address % ASYNCRT_CPU_SHARED_WINDOW;
+// To the sanitizer they are an overrun.
+ASYNCRT_PTX_INLINE s64 shared_offset(u32 address) {
+#ifdef ASYNCRT_PTX_SANITIZED
+    return s32(address);
+#else
+    return address % ASYNCRT_CPU_SHARED_WINDOW;
+#endif
 }
+
+ASYNCRT_PTX_INLINE byte* in_shared(u32 address) { return shared_base() + shared_offset(address); }
 ASYNCRT_PTX_INLINE byte* in_local(u32 address) { return local_base() + address; }
 
 ASYNCRT_PTX_INLINE bool is_shared(u64 address) {

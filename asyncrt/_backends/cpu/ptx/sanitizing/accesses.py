@@ -53,6 +53,13 @@ def _window(it: Shaded) -> str:
     )
 
 
+def _reads_a_flag(it: Shaded) -> bool:
+    """One thread may read a flag in global memory, and pass it on for its block to decide by."""
+    flows, registers = it.shades.flows, [*map(it.shades.variable, it.results())]
+    is_passed_on = not (it.has("shared") or flows.passed_on.isdisjoint(registers))
+    return is_passed_on or not flows.deciding.isdisjoint(registers)
+
+
 def _loaded(it: Shaded, has_tags: bool) -> str:
     """It must come before the thread can give way."""
     shades = [f"shade_at(me, is_shaded, {at})" for at in range(len(it.results()))]
@@ -72,10 +79,8 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
     # CUDA's manual reads plainly the first value that a loop of compare-and-swaps expects.
     if it.has(*_ORDERED) or not (flows.expected.isdisjoint(registers) or _is_local(it)):
         how, flags = _strength(it)
-        # One thread may read a flag in global memory, and pass it on for its block to decide by.
-        is_passed_on = not (it.has("shared") or flows.passed_on.isdisjoint(registers))
-        is_flag = is_passed_on or not flows.deciding.isdisjoint(registers)
-        flags += ["VOLATILE"] * (it.has("volatile") and not is_flag)
+        how += ["OBSERVES"] * _reads_a_flag(it)
+        flags += ["VOLATILE"] * (it.has("volatile") and not _reads_a_flag(it))
         where = site(it, ["READS", *how], element, size, *flags)
         call = f"check(me, $a, {it.tag('a')}, {where}, {size})"
     else:
@@ -100,9 +105,8 @@ def amend_store(it: Shaded, code: str) -> str:
 
 def amend_atomic(it: Shaded, code: str) -> str:
     (element, size), (how, flags) = _sizes(it, "b"), _strength(it)
-    where = site(
-        it, ["READS", "WRITES", *how, *["REPLACES"] * it.has("exch")], element, size, *flags
-    )
+    how += ["REPLACES"] * it.has("exch") + ["OBSERVES"] * _reads_a_flag(it)
+    where = site(it, ["READS", "WRITES", *how], element, size, *flags)
     return (
         f"{check_addresses(it)}{it.use(it.taint(*it.sources), 'AS_DATA')}"
         f"const bool is_shaded = check(me, $a, {it.tag('a')}, {where}, {size}); "

@@ -16,6 +16,8 @@ class Regions:
     def __init__(self, module: Module, symbols: Symbols, request: Request) -> None:
         self.module, self._symbols = module, symbols
         self._name, self._lines = request.name, request.text.split("\n")
+        has_macros = "#define" in request.text and "return" in request.text
+        self._may_hide_returns = has_macros or '#include "' in request.text
         self._entries: dict[tuple[Variable, int, int], int] = {}
 
     def tag(self, variable: Variable, start: int = 0, end: int | None = None) -> str:
@@ -28,9 +30,8 @@ class Regions:
     def may_return(self, start: int, end: int) -> bool:
         """Whether a kernel may have a `return` between two places. It errs towards yes."""
         first, last = self.module.places[start], self.module.places[end]
-        while last.caller:
-            last = self.module.places[last.caller]
-        if not self.module.files.get(last.file, ("",))[0].endswith(self._name):
+        is_in_source = self.module.files.get(last.file, ("",))[0].endswith(self._name)
+        if last.caller or not is_in_source or self._may_hide_returns:
             return True
         return any("return" in each for each in self._lines[max(first.line - 1, 0) : last.line])
 

@@ -74,11 +74,13 @@ template <int Bytes> ASYNCRT_PTX_INLINE u64 paired(u64 high, u64 low) {
     return with_bytes(spread(any_of(high, low)), (high ? half << Bytes : 0) | (low ? half : 0));
 }
 
-// A sound zero decides an `and`. A mask that only clears some bits is making room for a bit-field,
+// A sound zero decides an `and`. A mask that only clears one run of bits is making room for a bit-field,
 // and a byte is as fine as taints go, so then the bytes that it touches count as sound.
 ASYNCRT_PTX_RARE __attribute__((const)) u64 of_masked(u64 taint, u64 mask, u64 all) {
     u64 bits = tainted_bits(taint) & mask;
-    for (int at = 0; at < 64 && mask > all / 2; at += 8)
+    const u64 cleared = ~mask & all;
+    const bool is_field = mask > all / 2 && !(cleared & (cleared + (cleared & -cleared)));
+    for (int at = 0; at < 64 && is_field; at += 8)
         if (u8(mask >> at) != 0xff) bits &= ~(0xffull << at);
     return with_bits(taint, bits);
 }
