@@ -230,10 +230,8 @@ class Pool:
                     return None
                 return Slab(*await self._allocate_on_device(size, protectable))
             has_marks = supervisor.options.sanitizes_kernels
-            if (
-                size << has_marks > memory.available_bytes()
-            ):  # the kernel would agree, then kill a process
-                return None
+            if size << has_marks > memory.available_bytes():
+                return None  # the kernel would agree, then kill a process
             mapping = await self._loop.in_thread(supervisor.control.file.map, size, True, has_marks)
             await supervisor.request("share", mapping.extent)
             return Slab(mapping.extent.address, size, mapping)

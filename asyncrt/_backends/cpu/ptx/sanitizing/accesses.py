@@ -62,7 +62,7 @@ def _reads_a_flag(it: Shaded) -> bool:
 
 def _loaded(it: Shaded, has_tags: bool) -> str:
     """It must come before the thread can give way."""
-    shades = [f"shade_at(me, is_shaded, {at})" for at in range(len(it.results()))]
+    shades = [f"loaded[{at}]" for at in range(len(it.results()))]
     return it.give([f"{x}.taint" for x in shades], [f"{x}.tag" for x in shades] * has_tags)
 
 
@@ -87,7 +87,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
         where = site(it, ["READS"], element, size)
         call = f"check_load<{_window(it)}, {size}>(me, $a, {it.tag('a')}, {where})"
     shaded = _loaded(it, may_be_local(it.modifiers["space"]))
-    return f"{check_addresses(it)}const bool is_shaded = {call}; {shaded}{code}"
+    return f"{check_addresses(it)}const shade* loaded = {call}; {shaded}{code}"
 
 
 def amend_store(it: Shaded, code: str) -> str:
@@ -109,7 +109,7 @@ def amend_atomic(it: Shaded, code: str) -> str:
     where = site(it, ["READS", "WRITES", *how], element, size, *flags)
     return (
         f"{check_addresses(it)}{it.use(it.taint(*it.sources), 'AS_DATA')}"
-        f"const bool is_shaded = check(me, $a, {it.tag('a')}, {where}, {size}); "
+        f"const shade* loaded = check(me, $a, {it.tag('a')}, {where}, {size}); "
         f"{_loaded(it, False)}{code}"
     )
 
@@ -141,4 +141,4 @@ def amend_copy(it: Shaded, code: str) -> str:
 def check_mbarrier(it: Shaded, name: str) -> str:
     where = site(it, ["READS", "STRONG"], 8, 8)
     check = f"check(me, ${name}, {it.tag(name)}, {where}, 8)"
-    return it.use(f"shade_at(me, {check}, 0).taint", "TO_DECIDE")
+    return it.use(f"{check}->taint", "TO_DECIDE")

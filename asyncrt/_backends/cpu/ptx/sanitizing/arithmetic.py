@@ -46,7 +46,7 @@ def _taints(it: Shaded, code: str) -> tuple[str, Sequence[str]]:
     if it.opcode == "cvt" and result.endswith("x2") and len(taints) == 2:
         return "", [f"paired<{TYPE_BITS[result] // 16}>({', '.join(taints)})"]
     if all(role.type.endswith("16x2") for role in it.roles.values()):
-        return "", [combined("halfwise", taints)]
+        return "", [f"halfwise({', '.join(f'u64({each})' for each in taints)})"]
     return "", [f"spread({it.taint(*it.sources)})"] * count
 
 

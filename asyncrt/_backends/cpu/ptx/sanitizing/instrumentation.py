@@ -12,7 +12,7 @@ from . import accesses, arithmetic, meetings
 from .bypasses import Bypasses
 from .flows import Flows
 from .regions import Regions
-from .shading import Shaded, Shades, use
+from .shading import NONE, Shaded, Shades, use
 
 _BY_OPCODE: dict[str, Callable[[Shaded, str], str]] = {
     "st": accesses.amend_store,
@@ -64,4 +64,5 @@ class Instrumentation:
 
     def forget(self, result: Operand) -> str:
         """Of a call's result that is a register."""
-        return "".join(map(self._shades.assign, self._shades.values.members(result)))
+        members = self._shades.values.members(result)
+        return f"{{ {self._shades.assign((each, NONE, NONE) for each in members)}}}"

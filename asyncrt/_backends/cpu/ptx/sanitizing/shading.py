@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 from ..operands import Address, Name, Operand, WithPredicate
 from ..statements import Match
@@ -54,16 +55,20 @@ class Shades:
         array = f"{self.values.bytes_of(variable)} + {start}"
         return f"local_tag({self.regions.tag(variable, start, end)}, {array})"
 
-    def assign(self, operand: Operand, taint: str = NONE, tag: str = NONE) -> str:
-        register, code = self.variable(operand), ""
-        for kind, value, holders in (
-            ("taint", taint, self.flows.tainted),
-            ("tag", tag, self.flows.tagged),
-        ):
-            if register is not None and register in holders:
-                cell = self._cell(register, operand, kind, not self.values.is_guarded)
-                code += f"{cell} = {value}; "
-        return code
+    def assign(self, results: Iterable[tuple[Operand, str, str]]) -> str:
+        """Gives each its taint and its tag, all of which may depend on those that they replace."""
+        pairs = [
+            (self._cell(register, operand, kind, not self.values.is_guarded), value)
+            for operand, taint, tag in results
+            if (register := self.variable(operand))
+            for kind, value in (("taint", taint), ("tag", tag))
+            if register in (self.flows.tainted if kind == "taint" else self.flows.tagged)
+        ]
+        if len(pairs) == 1:
+            return "{} = {}; ".format(*pairs[0])
+        names = {x: f"given_{at}" for at, x in enumerate(dict.fromkeys(x for _, x in pairs))}
+        before = "".join(f"const u64 {name} = {value}; " for value, name in names.items())
+        return before + "".join(f"{cell} = {names[value]}; " for cell, value in pairs)
 
     def _cell(
         self, register: Variable, operand: Operand | None, kind: str, is_replaced: bool
@@ -112,13 +117,8 @@ class Shaded:
 
     def give(self, taints: Sequence[str] = (), tags: Sequence[str] = ()) -> str:
         """Shades for the results, in order. Those that are left out are empty."""
-        before, after = "", ""
-        for at, result in enumerate(self.results()):
-            taint, tag = (each[at] if at < len(each) else NONE for each in (taints, tags))
-            if assignment := self.shades.assign(result, f"given_{at}.taint", f"given_{at}.tag"):
-                before += f"const shade given_{at}{{u64({taint}), u64({tag})}}; "
-                after += assignment
-        return before + after
+        padded = (itertools.chain(each, itertools.repeat(NONE)) for each in (taints, tags))
+        return self.shades.assign(zip(self.results(), *padded, strict=False))
 
     def give_all(self, taint: str) -> str:
         return self.give([taint] * len(self.results()))
@@ -132,6 +132,6 @@ def use(taint: str, place: int, how: str) -> str:
 
 
 def combined(function: str, taints: Sequence[str]) -> str:
-    """For a function of taints that gives none if they are all empty."""
+    """For a function of taints that ignores empty ones, and hands a lone one on."""
     known = [each for each in taints if each != NONE]
-    return f"{function}({', '.join(known)})" if known else NONE
+    return f"{function}({', '.join(known)})" if len(known) > 1 else known[0] if known else NONE

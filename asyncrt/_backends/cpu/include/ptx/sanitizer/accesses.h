@@ -14,15 +14,13 @@ ASYNCRT_PTX_INLINE constexpr site site_of(u32 record, u64 how, u64 element, u64 
 }
 ASYNCRT_PTX_INLINE asyncrt_cpu_site parts_of(site where) { return as<asyncrt_cpu_site>(where); }
 
-// A load's shades are then the checker's.
-static __attribute__((noinline, unused)) bool check(thread* me, const byte* at, u64 tag, site where,
+constexpr shade no_shades[ASYNCRT_CPU_MOST_SHADES] = {};
+
+// This and the checks of loads return the load's shades, which last until the next check.
+static __attribute__((noinline, unused)) const shade* check(thread* me, const byte* at, u64 tag, site where,
                                                     u32 size, const void* value = nullptr) {
     go_on_if(cpu::checker->checks->access(me, at, tag, parts_of(where), size, value));
-    return true;
-}
-
-ASYNCRT_PTX_INLINE shade shade_at(const thread* me, bool is_there, int index) {
-    return is_there ? cpu::checker->shades[index] : shade{};
+    return cpu::checker->shades;
 }
 
 template <class... Shades> ASYNCRT_PTX_INLINE void set_shades(thread* me, Shades... shades) {
@@ -31,9 +29,9 @@ template <class... Shades> ASYNCRT_PTX_INLINE void set_shades(thread* me, Shades
 }
 
 template <u32 Size, bool IsLocal>
-static __attribute__((noinline, noclone)) bool check_any_load(thread* me, const byte* at, u64 tag, site where) {
+static __attribute__((noinline, noclone)) const shade* check_any_load(thread* me, const byte* at, u64 tag, site where) {
     bool is_done = IsLocal ? is_plain_local<Size>(me, at, tag) : record_read<Size>(me, at, tag, where);
-    return !is_done && check(me, at, tag, where, Size);
+    return is_done ? no_shades : check(me, at, tag, where, Size);
 }
 
 // In place of a window's number. Only a short kernel has windows, since their checks are inlined.
@@ -48,13 +46,12 @@ template <u32 Size> static __attribute__((noinline)) void aim_window(int number,
     if (checker->windows[number].tag != tag) aim<Size>(checker->windows[number], checker, tag);
 }
 
-// True if the load has shades.
-template <int Window, u32 Size> ASYNCRT_PTX_INLINE bool check_load(thread* me, const byte* at, u64 tag, site where) {
+template <int Window, u32 Size> ASYNCRT_PTX_INLINE const shade* check_load(thread* me, const byte* at, u64 tag, site where) {
     if constexpr (Window >= 0)
-        if (__builtin_expect(record_first<Size, false>(me, window<Window>(), at, tag, where), 1)) return false;
-    bool is_shaded = check_any_load<Size, Window == in_local_memory>(me, at, tag, where);
+        if (__builtin_expect(record_first<Size, false>(me, window<Window>(), at, tag, where), 1)) return no_shades;
+    const shade* loaded = check_any_load<Size, Window == in_local_memory>(me, at, tag, where);
     if (Window >= 0) aim_window<Size>(Window, tag);
-    return is_shaded;
+    return loaded;
 }
 
 template <class T> static __attribute__((noinline)) void check_with_shades(thread* me, const byte* at, u64 tag, site where, T value) {

@@ -57,10 +57,10 @@ ASYNCRT_PTX_INLINE u64 unanimous(const cpu::exchanged& warp, u32 lanes) {
     return spread(warp.from<u64>(0));
 }
 
-static __attribute__((noinline, unused)) u64 of_factors(u64 a, u64 b) {
+static __attribute__((noinline, unused)) u64 of_product(u64 a, u64 b, u64 sums) {
     cpu::exchanged warp = cpu::exchange(~0u, u32(a != 0) | u32(b != 0) << 1);
     u32 common = a || b ? warp.reduce<u32>(3, [](u32 x, u32 y) { return x & y; }) : 0;
-    return spread(common & 1 ? a : common ? b : 0);
+    return spread(common & 1 ? a : common ? b : sums);
 }
 
 // Each of the first lanes answers for one row of a tile. The lanes move it together, so a load is before
@@ -76,8 +76,8 @@ struct rows {
 };
 
 static __attribute__((noinline, unused)) u64 check_tile_load(thread* me, rows tile) {
-    bool has_read = tile.has_own() && check(me, tile.own, tile.tag, tile.where, tile.size());
-    u64 taint = unanimous(sync_warp(me, ~0u, shade_at(me, has_read, 0).taint), tile.count);
+    u64 own = tile.has_own() ? check(me, tile.own, tile.tag, tile.where, tile.size())->taint : 0;
+    u64 taint = unanimous(sync_warp(me, ~0u, own), tile.count);
     give_up_if_ending();
     return taint;
 }

@@ -28,10 +28,6 @@ template <class... Taints> ASYNCRT_PTX_INLINE u64 any_of(u64 first, Taints... re
     return first;
 }
 
-template <class... Taints> ASYNCRT_PTX_INLINE u64 all_of(u64 first, Taints... rest) {
-    return (first && ... && rest) ? first : 0;
-}
-
 // Of a result whose every byte depends on the tainted ones.
 ASYNCRT_PTX_INLINE u64 spread(u64 taint) {
     return taint & ~u64(ASYNCRT_CPU_SOUND_BYTES | ASYNCRT_CPU_MAY_BE_PADDING);
