@@ -39,14 +39,21 @@ class Call(HostWork):
         return self.runtime.loop.blocking or inspect.iscoroutinefunction(self._called[0])
 
     async def run(self) -> Any:
+        function, args = self._called
         if self.stamp:  # the function can tell the rest of the program how far it has got
             self.stamp.observe()
+            function = function if self.stamp.is_gate else self._call_and_watch
         check_deadlock.set(self._refuse_deadlock)
         try:
-            return await run_handler(self.runtime.loop, *self._called)
+            return await run_handler(self.runtime.loop, function, args)
         except BaseException as error:
             self.raised = not ends_the_task(self.runtime.loop, error)
             raise
+
+    def _call_and_watch(self, *args: Any) -> Any:
+        if inspect.isawaitable(result := self._called[0](*args)):
+            self.scheduler.note_waiting(self)
+        return result
 
     def call_off(self, error: BaseException | None = None) -> None:
         super().call_off(error)

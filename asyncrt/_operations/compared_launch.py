@@ -8,14 +8,14 @@ from .host_copies import HostCopies
 from .launch import KernelWork
 from .naming import changed_error
 from .replay import Replay
-from .snapshots import Part, Snapshot, only_read
+from .snapshots import Snapshot, only_read
 
 
 class ComparedLaunch(CopiedLaunch):
     """It holds its lane from before the snapshot until after the comparison."""
 
     async def _run(self) -> None:
-        await (snapshot := Snapshot(self, _to_compare(self))).take()
+        await (snapshot := Snapshot(self, only_read(self.reads, self.writes))).take()
         try:
             await super()._run()
         finally:
@@ -40,22 +40,23 @@ class ComparedReplay(ComparedLaunch, Replay):
 _COMPARED: dict[type, type] = {KernelWork: ComparedLaunch, Replay: ComparedReplay}
 
 
-def _to_compare(work: KernelWork) -> list[Part]:
-    """A kernel with a volatile parameter may be polling host memory that the program writes."""
-    polls = any("volatile" in x.type for each in work.launches for x in each.function.parameters)
-    return only_read((x for x in work.reads if not (polls and x.allocation.on_host)), work.writes)
+def may_use_flags(work: KernelWork) -> bool:
+    """Whether a kernel has a volatile parameter, through which it may poll a flag or raise one."""
+    return any("volatile" in x.type for each in work.launches for x in each.function.parameters)
 
 
 def compare_if_needed(work: Work) -> None:
     """For work that has just entered its lane: only now is it known whether a benchmark times it.
 
-    A kernel that has a signal may be waiting for the program to write what it reads.
+    A kernel that has a signal or a flag may be waiting for the program to write what it reads.
     """
     if not (isinstance(work, KernelWork) and (kind := _COMPARED.get(type(work)))):
         return
     capabilities, lane = work.runtime.capabilities, work.lane
     # The CPU tests each store. A vendor's sanitizer would report the copies of unwritten bytes.
-    if capabilities.is_host or capabilities.is_under_vendor_sanitizer or work.signals:
+    if capabilities.is_host or capabilities.is_under_vendor_sanitizer:
         return
-    if lane and work.number not in lane.timed and _to_compare(work):
+    if work.signals or may_use_flags(work) or not lane or work.number in lane.timed:
+        return
+    if only_read(work.reads, work.writes):
         work.__class__ = kind

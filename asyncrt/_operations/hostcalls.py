@@ -81,7 +81,7 @@ class Hostcalls:
                 if runtime.closed or launch.done or self.outdated:
                     return
                 if launch.stamp:
-                    launch.stamp.note_hostcall()
+                    launch.stamp.observe_start()
                 handler = launch.handler(call.name, place[-1])
                 value = call.encode(await run_handler(runtime.loop, handler, call.arguments, self))
             except BaseException as error:

@@ -43,6 +43,10 @@ class Program:
     def lost(self) -> bool:
         return self.state.allocation.contents.spoils is not None
 
+    @property
+    def has_handlers(self) -> bool:
+        return bool(self._hostcalls)
+
     def has_handler(self, name: str) -> bool:
         return name in self._hostcalls
 

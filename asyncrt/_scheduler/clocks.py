@@ -7,9 +7,10 @@ lane's timeline, and clocks leave it out.
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Clock: TypeAlias = "Mapping[Timeline, int]"  # never changed, so that work can share one
 
@@ -28,17 +29,17 @@ class Signalled:
 
 
 class Timeline:
-    """A lane as clocks know it. It outlives the lane, and refers to no work.
+    """A lane as clocks know it. It outlives the lane, and refers to no work that has ended.
 
-    A *talker* is a launch that deals with the outside as it runs, through a signal or a hostcall.
-    Until it has been seen to end, it may put itself and what follows it in any order with the rest.
+    A *talker* is a launch that can deal with the outside as it runs. Until it has been seen to end,
+    it may put itself and what follows it in any order with the rest.
     """
-
-    __slots__ = ("__weakref__", "_first_talker", "_last_talker", "_signalled", "latest", "observed")
 
     def __init__(self, signalled: Signalled) -> None:
         self.latest = self.observed = self._first_talker = self._last_talker = 0
         self._signalled = signalled
+        # By number, its calls that may yet turn out to be gates, and the work that waits to know.
+        self.undecided: OrderedDict[int, list[Any]] = OrderedDict()
 
     def add_talker(self, number: int) -> None:
         if self._last_talker <= self.observed or number < self._first_talker:
@@ -64,9 +65,7 @@ class Stamp:
     timeline: Timeline | None = None
     number = 0
     is_gate = False  # the program decides when it ends, and may do other work first
-    is_holding = False  # it is counted among those that hold back its lane
     is_exported = False  # work on a device that keeps no clocks comes after it
-    race: BaseException | None = None  # with which it fails in place of starting
 
     def observe(self) -> None:
         """The program knows that it has ended."""
@@ -77,10 +76,8 @@ class Stamp:
         self.is_exported = True
         self.observe()
 
-    def note_hostcall(self) -> None:
+    def observe_start(self) -> None:
         observe(self.past)
-        if self.timeline:
-            self.timeline.add_talker(self.number)
 
 
 def observe(clock: Clock) -> None:

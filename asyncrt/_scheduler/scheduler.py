@@ -299,6 +299,9 @@ class Scheduler(_Scheduler):
     def observe_pending(self) -> None:
         """Likewise, it has read how much work is pending."""
 
+    def note_waiting(self, call: Work) -> None:
+        """Likewise, a call's plain function has returned an awaitable."""
+
     def fail_doomed(self) -> None:
         """All that waits for a failure, however long that takes."""
         while self.has_doomed and not self.advancing:

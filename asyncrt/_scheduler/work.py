@@ -122,6 +122,7 @@ class Lane(_Lane):
     timeline: Timeline | None = None
     clock: Clock = NOTHING  # of its last work that has one
     holders = 0  # its work that is a gate, or has no clock yet
+    has_gates = False  # a plain function of one of its calls has returned an awaitable
 
     @property
     def has_backlog(self) -> bool:

@@ -81,7 +81,7 @@ async def test_live_buffers_never_overlap_and_freed_blocks_merge(device):
     assert device.statistics().live_bytes == sum(each.nbytes for each in live)
     live.clear()
     slabs = list(device._runtime.device_pool.slabs)
-    await device.empty(4 << 20, "u1")  # a whole slab
+    await device.empty((4 << 20) - 512, "u1")  # a whole slab, with a checked device's guards
     assert device._runtime.device_pool.slabs == slabs
 
 

@@ -67,7 +67,8 @@ async def test_a_write_to_what_is_only_read_fails_the_launch(driver, isolated):
 
 async def test_a_direct_call_races_with_queues_until_it_has_finished(driver):
     with blocking.open_device("cuda", sanitize=True) as device:
-        count, queue, side = device.compile(KERNELS)["count"], device.queue, toy.Stream()
+        kernels = device.compile(KERNELS)
+        count, queue, side = kernels["count"], device.queue, toy.Stream()
         n, array = device.zeros(1, "i4"), toy.FastArray.of([0], "i4")
         for queued, called in (n, n), (array, array), (n, toy.FastArray.from_dlpack(n)):
             filling = queue.fill(queued, 1)
@@ -90,3 +91,13 @@ async def test_a_direct_call_races_with_queues_until_it_has_finished(driver):
         count(n, **ONE, stream=side)
         side.synchronize()
         assert queue.read(n).result() == [3]
+
+        flags, spare = device.zeros(2, "i4", memory="host"), device.zeros(1, "i4")
+        kernels["store_when_told"](flags, spare, **ONE, stream=side)
+        counting = count(n, **ONE, stream=side)  # which the flag holds back
+        try:
+            queue.fill(n, 7).result()
+        finally:
+            flags.numpy()[0] = 1
+        counting.result()
+        assert queue.read(n).result() == [8]

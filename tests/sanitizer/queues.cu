@@ -18,6 +18,13 @@ __global__ void await_signal(asyncrt::signal gate) { gate.wait(1); }
 
 __global__ void set_signal(asyncrt::signal gate) { gate.set(1); }
 
+__global__ void await_flag(const volatile int* flag, int* to, const volatile int* from) {
+    while (!*flag) {}
+    *to = *from;
+}
+
+__global__ void raise_flag(volatile int* flag, int value) { *flag = value; }
+
 __global__ void ask(int* out) { *out = asyncrt::hostcall<int>("answer"); }
 
 __global__ void poke(const int* in, int* out, long index) { const_cast<int*>(in)[index] += 1; }

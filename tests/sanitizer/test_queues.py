@@ -161,6 +161,16 @@ async def test_whatever_shows_the_program_an_end_gives_order(device):
     await b.fill(x, 4)
 
 
+@pytest.mark.loops("trio", "asyncio")
+async def test_an_await_that_is_cancelled_gives_none(device):
+    a, b, x = await set_up(device)
+    await ends_unseen(first := a.fill(x, 1))
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await first
+    assert scope.cancelled_caught and await races(b.fill(x, 2))
+
+
 async def test_waiting_for_something_else_gives_none(device):
     a, b, x = await set_up(device)
     earlier = a.fill(x[:1], 1)
@@ -168,6 +178,9 @@ async def test_waiting_for_something_else_gives_none(device):
     await earlier
     await b.synchronize()
     await device.zeros(1, "i4")
+    (cancelled := a.barrier(after=device.create_signal().reaches(1))).cancel()
+    with pytest.raises(asyncrt.OperationCancelledError):
+        await cancelled
     assert [await races(b.fill(part, 2)) for part in (x[:1], x[1:])] == [False, True]
 
 
@@ -197,6 +210,32 @@ async def test_random_programs_agree_with_the_closure_of_their_order(device, see
             seen, count = seen | past, count + expected
     await device.synchronize()
     assert count > 15
+
+
+@one_loop
+async def test_random_programs_that_calls_put_in_order_are_sound(device):
+    choose, queues = random.Random(0), [None] * 4
+    x, last = await device.zeros(6, "i4"), [None] * 6
+
+    async def wait_for(operation):
+        await operation
+
+    for number in range(300):
+        place, cell = choose.randrange(4), choose.randrange(6)
+        if not queues[place] or choose.random() < 0.2:
+            queues[place] = device.create_queue()
+        queue, after, way = queues[place], last[cell], choose.randrange(5)
+        if after and way < 3:
+            function = (wait_for, lambda first: first, lambda first: wait_for(first))[way]
+            after = (choose.choice(queues) or queue).call(function, after)
+        elif way == 3:
+            queue.call(len, ())
+        last[cell] = queue.fill(x[cell], number, after=after)
+        if choose.random() < 0.1:
+            await anyio.sleep(0)
+    await device.synchronize()
+    assert device.statistics().failed == 0
+    assert not any(lane.holders for lane in device._runtime.scheduler.lanes.values())
 
 
 async def test_work_that_never_ran_races_with_nothing(device):
@@ -233,13 +272,86 @@ async def test_work_behind_a_gate_counts_from_when_that_opens(device):
     await a.fill(x, 4)
 
 
-async def test_signals_and_hostcalls_give_order(device):
-    a, b, x = await set_up(device)
+@pytest.mark.loops("trio", "asyncio")
+@pytest.mark.parametrize("is_busy", [False, True])
+async def test_a_plain_function_that_returns_an_awaitable_is_a_gate(device, is_busy):
+    x, y = await device.zeros(8, "i4"), await device.zeros(8, "i4")
+
+    def hold(function):
+        a, b, c = (device.create_queue() for _ in range(3))
+        for _ in range(5 * is_busy):  # so that the function starts after the other queue's work
+            a.call(len, ())
+        held = a.call(function)
+        return a.fill(x, 1), c.fill(y, 1, after=held), b
+
+    go = anyio.Event()
+    *held, b = hold(lambda: go.wait())
+    await b.fill(x, 2)
+    await b.fill(y, 2)
+    go.set()
+    assert [await races(each) for each in held] == [False, False]
+
+    first = b.fill(x, 2)
+    *held, b = hold(lambda: first)
+    assert [await races(each) for each in held] == [False, False]
+
+    go = anyio.Event()
+    *held, b = hold(lambda: go.wait())
+    await ends_unseen(b.fill(x, 2))
+    go.set()
+    assert [await races(each) for each in held] == [True, False]
+    await b.synchronize()
+
+    *held, b = hold(lambda: None)
+    assert [await races(each) for each in (b.fill(x, 2), *held)] == [True, False, False]
+
+
+@one_loop
+@pytest.mark.parametrize("sanitize", [True, False])
+async def test_a_gate_on_another_device_holds_work_back(device, sanitize):
+    (a, b, x), go = await set_up(device), anyio.Event()
+    async with asyncrt.open_device("cpu", sanitize=sanitize) as other:
+        held = a.fill(x, 1, after=other.queue.call(lambda: go.wait()))
+        await b.fill(x, 2)
+        go.set()
+        await held
+
+
+async def test_a_hostcall_gives_order_even_before_it_is_made(device):
+    (a, b, x), filled = await set_up(device), device.create_signal()
 
     async def answer():
-        return int((await b.read(x))[0])
+        await filled.reaches(1)
+        return int((await b.read(x))[7])
 
-    kernels = await device.compile(KERNELS, hostcalls={"answer": answer})
+    ask = (await device.compile(KERNELS, hostcalls={"answer": answer}))["ask"]
+    a.fill(x[7:], 6)
+    a.launch(ask, x[:1], **ONE)
+    reading = a.read(x[:2])
+    await b.fill(x[:2], 2)
+    filled.set(1)
+    assert list(await reading) == [6, 2]
+    a.fill(x, 1)
+    assert await races(b.fill(x, 2))  # that leaves the queues excused no longer
+
+
+async def test_a_kernel_may_poll_a_volatile_flag(device):
+    kernels, (a, b, x) = await device.compile(KERNELS), await set_up(device)
+    flag = await device.zeros(1, "i4", memory="host")
+    a.launch(kernels["await_flag"], flag, x[:1], x[1:2], **ONE)
+    reading = a.read(x[:1])
+    await b.call(np.copyto, flag.numpy(), 1, after=b.fill(x[1:2], 4))
+    assert await reading == [4]
+
+    a.fill(x, 5)
+    a.launch(kernels["raise_flag"], flag, 2, **ONE)
+    while flag.numpy()[0] < 2:
+        await anyio.sleep(0.001)
+    assert list(await b.read(x)) == [5] * 8
+
+
+async def test_signals_give_order(device):
+    kernels, (a, b, x) = await device.compile(KERNELS), await set_up(device)
     y, (ready, leave, gate, passed) = x[4:], [device.create_signal() for _ in range(4)]
     a.fill(y, 1)
     publishing = a.launch(kernels["publish"], x[:1], ready, leave, **ONE)
@@ -258,8 +370,7 @@ async def test_signals_and_hostcalls_give_order(device):
     await b.launch(kernels["await_signal"], passed, **ONE)
     assert list(await b.read(x)) == [5] * 8
 
-    a.fill(x, 6)
-    await a.launch(kernels["ask"], y, **ONE)
+    await a.synchronize()
     a.fill(x, 1)
     assert await races(b.fill(x, 2))  # none of that leaves the queues excused
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ..._operations.compared_launch import may_use_flags
 from ..._operations.execution import Execution
 from ..._operations.launch import KernelWork
 from ..._operations.naming import arguments_at
@@ -19,6 +20,14 @@ class SpanAccess(NamedTuple):
     writes: bool
     kernel: str | None
     gaps: object  # of a `numpy()` view
+
+
+def is_talker(work: Work) -> bool:
+    """Whether it can deal with the outside as it runs, so that nothing says when it uses what."""
+    if not isinstance(work, KernelWork):
+        return False
+    has_hostcalls = any(each.function.module.has_handlers for each in work.launches)
+    return bool(work.signals) or has_hostcalls or may_use_flags(work)
 
 
 def accesses_of(work: Work) -> Iterator[SpanAccess]:
@@ -40,9 +49,7 @@ def accesses_of(work: Work) -> Iterator[SpanAccess]:
 
 def _is_only_loaded(launch: object, span: Span) -> bool:
     """By a Triton kernel. `writes=` declares a span once more than its arguments do."""
-    if not (
-        isinstance(launch, KernelWork | LaunchStep) and (preset := launch.function.info.preset)
-    ):
+    if not (isinstance(launch, KernelWork | LaunchStep) and launch.function.info.preset):
         return False
     places, preset = arguments_at(launch, span), launch.function.info.preset
     return launch.writes.count(span) <= len(places) and preset.only_loaded.issuperset(places)

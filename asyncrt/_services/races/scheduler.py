@@ -2,8 +2,8 @@
 program has seen end.
 
 Work is *placed* as it is submitted: it gets its clock, and its uses are checked and recorded. So a
-finding does not depend on how far the device has got. The exception is work behind a *gate*, which
-the program opens when it likes, perhaps after other work. That is placed as it starts.
+finding does not depend on how far the device has got. The exception is work behind a gate (see
+gates.py), which the program may open after other work. That is placed as it starts.
 """
 
 from __future__ import annotations
@@ -17,9 +17,10 @@ from typing import Any
 import trio
 
 from ..._engine.control import Control
+from ..._errors import OperationCancelledError
 from ..._loop.pump import Pump
 from ..._operations.call import Call
-from ..._operations.compared_launch import compare_if_needed
+from ..._operations.compared_launch import compare_if_needed, may_use_flags
 from ..._operations.launch import KernelWork
 from ..._operations.stream_wait import STREAM_WAIT
 from ..._options import Options
@@ -31,8 +32,8 @@ from ..._scheduler.clocks import Clock, Timeline
 from ..._scheduler.failures import Failure
 from ..._scheduler.scheduler import Scheduler
 from ..._scheduler.work import Lane, Work
-from . import reports, uses
-from .accesses import accesses_of
+from . import gates, reports, uses
+from .accesses import SpanAccess, accesses_of, is_talker
 from .uses import Use, User
 
 
@@ -58,6 +59,9 @@ class SanitizingScheduler(Scheduler):
         if not self.pending:
             clocks.observe(self.horizon())
 
+    def note_waiting(self, call: Work) -> None:
+        self._change(gates.make_gate, call)
+
     def horizon(self) -> Clock:
         """All that has been placed, also on queues that are gone."""
         own = {timeline: timeline.latest for timeline in self.timelines}
@@ -71,13 +75,11 @@ class SanitizingScheduler(Scheduler):
             self.poll()  # to know which direct calls have finished
         work.plain = False
         user = work.stamp = reports.introduce(work, lane.name if lane else "")
-        user.is_gate = isinstance(work, Call) and work.may_wait
         super()._enter(work, lane, ahead_of)
         if lane:
-            if not (lane.holders or any(map(_holds_back, work.after))):
+            if not gates.is_held(work, lane):
                 self._place(work, lane, user)
-            user.is_holding = user.is_gate or user.clock is None
-            lane.holders += user.is_holding
+            gates.set_holding(lane, user, user.is_gate or user.clock is None)
             compare_if_needed(work)
 
     def _start(self, lane: Lane, work: Work) -> bool:
@@ -87,24 +89,33 @@ class SanitizingScheduler(Scheduler):
             if work.needs_head and lane.in_flight:
                 return super()._start(lane, work)  # which only waits
             self._place(work, lane, user)
-            if not user.is_gate:
-                _stop_holding(lane, user)
-        if user.race:
+            gates.set_holding(lane, user, user.is_gate)
+        if user.rival and user.rival.is_void:
+            user.race = user.rival = None
+            with self._lock:
+                _record(_uses_of(user, accesses_of(work)))
+        if not (user.race and user.rival):
+            return super()._start(lane, work)
+        if (waiting := gates.undecided_in(user.rival.past)) is None:
             self._fail(work, user.race)
-            return True
-        return super()._start(lane, work)
+        elif work not in waiting:
+            waiting.append(work)
+        return waiting is None
 
     def _end(self, work: Work, failure: Failure | None, ran: bool = False) -> None:
         if isinstance(user := work.stamp, User) and not (work.done or work.internal):
             if isinstance(work, SignalWait):
                 user.clock = self._signalled.clock
+            elif _is_withdrawn(work, failure):  # which says nothing of the work before it
+                user.clock = clocks.NOTHING
             elif user.clock is None:
                 user.clock = clocks.join(_clocks_before(work))
             if work.lane:
-                _stop_holding(work.lane, user)
-            user.has_failed, user.race = failure is not None, None
+                gates.set_holding(work.lane, user, False)
+            user.is_void, user.race, user.rival = failure is not None, None, None
             if user.is_exported or (failure and ran):  # which `faults()` may tell
                 user.observe()
+            gates.decide(user)
         super()._end(work, failure, ran)
 
     def _place(self, work: Work, lane: Lane, user: User) -> None:
@@ -113,21 +124,25 @@ class SanitizingScheduler(Scheduler):
             before.append({self._direct: self._direct.latest})
         timeline = user.timeline = lane.timeline = lane.timeline or self._new_timeline()
         user.number, user.past = work.number, clocks.join(before)
-        user.clock = lane.clock = {**user.past, timeline: work.number} if work.spans else user.past
-        timeline.latest = work.number
-        if isinstance(work, KernelWork) and work.signals:
-            self._add_talker(user)
+        user.is_gate = isinstance(work, Call) and (work.may_wait or lane.has_gates)
+        if isinstance(work, Call) and not user.is_gate:
+            timeline.undecided[work.number] = []
+        is_listed = work.spans or isinstance(work, Call)
+        user.clock = lane.clock = {**user.past, timeline: work.number} if is_listed else user.past
+        timeline.latest = max(timeline.latest, work.number)
+        if isinstance(work, KernelWork) and is_talker(work):
+            timeline.add_talker(work.number)
+            if work.signals:
+                self._signalled.clock = clocks.join([self._signalled.clock, user.past])
+            if may_use_flags(work):  # the program can read a flag unseen
+                user.observe_start()
         elif not lane.is_background:  # `place` orders itself
+            found = _uses_of(user, accesses_of(work))
             with self._lock:
-                found = [(x.span, uses.make_use(user, *x)) for x in accesses_of(work)]
-                if not (race := _first_race(work, found)):
+                if race := _first_race(work, found):
+                    user.race, user.rival = race
+                else:
                     _record(found)
-                user.race = race
-
-    def _add_talker(self, user: User) -> None:
-        assert user.timeline
-        user.timeline.add_talker(user.number)
-        self._signalled.clock = clocks.join([self._signalled.clock, user.past])
 
     def issue(
         self, call: KernelWork, queue: str, trace: Callable[[Span], Span], issue: Callable[[], None]
@@ -135,25 +150,25 @@ class SanitizingScheduler(Scheduler):
         """Makes a direct call, unless it raises a race. `trace` says whose memory a span is."""
         user = reports.introduce(call, queue)
         user.timeline, user.direct_call, call.stamp = self._direct, weakref.ref(call), user
-        traced = [x._replace(span=trace(x.span)) for x in accesses_of(call) if not call.signals]
-        found = [(x.span, uses.make_use(user, *x)) for x in traced]
+        accesses = () if (talks := is_talker(call)) else accesses_of(call)
+        found = _uses_of(user, (each._replace(span=trace(each.span)) for each in accesses))
         with self._lock:
-            if race := _first_race(call, found):
-                raise race
+            race = _first_race(call, found)
+            if race and gates.undecided_in(race[1].past) is None:  # it cannot wait to know
+                raise race[0]
         issue()
         with self._lock:
             user.number = self._direct.latest = max(self._direct.latest, call.number)
             user.clock = {self._direct: user.number}
+            if talks:
+                self._direct.add_talker(user.number)
             _record(found)
 
 
-def _holds_back(earlier: Work) -> bool:
-    stamp = earlier.stamp
-    return bool(stamp and not earlier.done and (stamp.is_gate or stamp.clock is None))
-
-
-def _stop_holding(lane: Lane, user: User) -> None:
-    lane.holders, user.is_holding = lane.holders - user.is_holding, False
+def _is_withdrawn(work: Work, failure: Failure | None) -> bool:
+    if not (failure and work.lane) or work.sequence or work is work.lane.step:
+        return False
+    return failure.number == work.number and isinstance(failure.error, OperationCancelledError)
 
 
 def _clocks_before(work: Work) -> list[Clock]:
@@ -161,10 +176,14 @@ def _clocks_before(work: Work) -> list[Clock]:
     return [work.lane.clock, *after] if work.lane else after
 
 
-def _first_race(work: Work, found: list[tuple[Span, Use]]) -> BaseException | None:
+def _uses_of(user: User, accesses: Iterable[SpanAccess]) -> list[tuple[Span, Use]]:
+    return [(each.span, uses.make_use(user, *each)) for each in accesses]
+
+
+def _first_race(work: Work, found: list[tuple[Span, Use]]) -> tuple[BaseException, User] | None:
     for span, use in found:
         if race := uses.find_race(span.allocation.contents, use):
-            return reports.race_error(work, span, use, *race)
+            return reports.race_error(work, span, use, *race), race[0].user
     return None
 
 
@@ -179,10 +198,14 @@ class SanitizingPump(Pump):
     @trio.lowlevel.enable_ki_protection
     @types.coroutine
     def wait(self, work: Work) -> Generator[Any, Any, Any]:
+        is_cancelled = False
         try:
             return (yield from super().wait(work))
+        except self.loop.cancelled:
+            is_cancelled = True
+            raise
         finally:
-            if work.stamp and work.done:
+            if work.stamp and work.done and not is_cancelled:
                 work.stamp.observe()
 
     async def drain(self, lanes: Iterable[Lane]) -> None:

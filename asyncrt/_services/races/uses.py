@@ -39,14 +39,17 @@ class User(Stamp):
 
     queue = kind = action = ""
     launched_at: str | None = None
-    has_failed = False
+    is_holding = False  # it is counted among those that hold back its lane
+    is_void = False  # it has failed, or will be placed again
+    race: BaseException | None = None  # with which it fails in place of starting
+    rival: User | None = None  # in that race
     direct_call: weakref.ref[Any] | None = None
 
     def counts(self) -> bool:
         if self.direct_call:  # the program may have waited for it through its stream
             call = self.direct_call()
             return bool(call and not call.done and call.sequence > call.lane.finished)
-        return not self.has_failed
+        return not self.is_void
 
 
 class _Track:
@@ -57,7 +60,8 @@ class _Track:
         self.latest = 0
 
     def add(self, use: Use, observed: int) -> None:
-        ranges, key, self.latest = self.ranges, (use.start, use.end), use.user.number
+        ranges, key = self.ranges, (use.start, use.end)
+        self.latest = max(self.latest, use.user.number)
         layouts = ranges.pop(key, None)
         if layouts:
             ranges[key] = layouts  # now the newest
