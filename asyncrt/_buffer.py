@@ -17,7 +17,7 @@ from ._errors import ArgumentError, BufferInUseError, ClosedError, public
 from ._interrupts import uninterruptible
 from ._loop.threads import exclusive
 from ._part import AnyDevice, Part
-from ._resources.allocation import Loan, Span
+from ._resources.allocation import Loan, Mark, Span
 from ._scheduler import spoilage
 from ._services import dlpack
 from ._tensor_map import TensorMap
@@ -204,6 +204,7 @@ class Buffer(Part[AnyDevice]):
                 'with memory="host"'
             )
         self._check_live()
+        self._span.mark(Mark.WRITTEN)  # or so it may be, from now on
         return np.asarray(_HostView(self._span)).view(self._dtype).reshape(self._shape)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:

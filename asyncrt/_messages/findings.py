@@ -36,7 +36,6 @@ class Space(enum.IntEnum):
 class How(enum.IntFlag):
     READS = 1
     WRITES = 2
-    STRONG = 4
     ASYNCHRONOUS = 32
 
 

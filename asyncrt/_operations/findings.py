@@ -150,8 +150,6 @@ class Report:
 def _verb(party: Party) -> str:
     if party.how & How.ASYNCHRONOUS:
         return "began a copy to"
-    if party.how & How.STRONG:
-        return "atomically wrote" if party.how & How.WRITES else "atomically read"
     return "wrote" if party.how & How.WRITES else "read"
 
 

@@ -20,7 +20,7 @@ class Transcript:
     # What the first thread to fail reported, and then its place.
     assertion: tuple[str, str, int, Sequence[int]] | None = None
     raised: tuple[int, str, Sequence[int]] | None = None
-    finding: Finding | None = None  # a graph's first
+    finding: Finding | None = None  # the last and gravest, of the first step that has any
     hostcalls: Hostcalls | None = None
     stranded = garbled = False
     _decoder: codecs.IncrementalDecoder | None = None
@@ -44,7 +44,8 @@ class Transcript:
             elif message.kind == lib.ASYNCRT_MESSAGE_STRANDED:
                 self.stranded = True
             elif message.kind == lib.ASYNCRT_MESSAGE_FINDING:
-                self.finding = self.finding or decode_finding(message.payload, message.place[-1])
+                if not self.finding or self.finding.step == message.place[-1]:
+                    self.finding = decode_finding(message.payload, message.place[-1])
             else:
                 self.garbled = True
         except ValueError:

@@ -233,9 +233,9 @@ static int launch(void *self, uint32_t lane, uint64_t function, const struct asy
         memset(padded, 0, sizeof padded);
         job.arguments = memcpy(padded, arguments, launch->argument_bytes);
     }
-    if (job.kernel->sanitized) job.inspection = inspection_begin(cpu->host, job.kernel, launch, arguments);
+    if (job.kernel->sanitized) job.inspection = inspection_begin(cpu->host, job.kernel, launch, arguments, lane);
     int error = (launch->cooperative ? launch_cooperatively : launch_with_helpers)(cpu, worker, &job);
-    if (job.inspection) inspection_end(job.inspection, lane);
+    if (job.inspection) inspection_end(job.inspection);
     return error;
 }
 

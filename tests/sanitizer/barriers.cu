@@ -54,6 +54,16 @@ __device__ void reverse(int* out, int count) {
 
 __global__ void returns_inside(int* out, int count) { reverse(out, count); }
 
+__global__ void returns_in_a_loop(int* out, int rounds) {
+    for (int round = 0; round < rounds; round++) {
+        __syncthreads();
+        if (threadIdx.x == round) {
+            out[round] = 1;
+            return;
+        }
+    }
+}
+
 __global__ void roles(int* out) {
     cooperative_groups::thread_block block = cooperative_groups::this_thread_block();
     if (threadIdx.x < 32) {

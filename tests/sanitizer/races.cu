@@ -1,5 +1,6 @@
 // With `sound` set, each of these has the order that it needs.
 #include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
 #include <cuda_pipeline.h>
 
 __global__ void hand_over(int* out, int writer, int reader, int sound) {
@@ -146,6 +147,12 @@ __global__ void rotate(int* values, int* out, int syncs) {
         out[rank] = values[(rank + blockDim.x) % grid.size()];  // rotate read
         if (syncs & 2) grid.sync();
     }
+}
+
+__global__ void wide_tiles(int* out) {
+    namespace cg = cooperative_groups;
+    auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+    out[threadIdx.x] = cg::reduce(tile, cg::reduce(tile, 1, cg::plus<int>()), cg::plus<int>());
 }
 
 __global__ void pipelined(int* out, const int* in, int left, int sound) {

@@ -28,6 +28,11 @@ def test_threads_may_return_before_a_barrier(kernels, kernel, count):
     assert kernels.read(out) == [*reversed(range(count)), *[-1] * (64 - count)]
 
 
+def test_threads_may_return_from_a_loop_of_barriers(kernels):
+    kernels.run("returns_in_a_loop", out := kernels.ints(64), 40, block=64)
+    assert kernels.read(out) == [1] * 40 + [0] * 24
+
+
 def test_an_assert_is_still_an_assert(kernels):
     with pytest.raises(KernelAssertionError):
         kernels.run("returns", kernels.ints(64), 1, block=64)

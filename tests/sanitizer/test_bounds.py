@@ -105,7 +105,7 @@ def test_a_modules_variables_have_bounds(kernels):
     kernels.fails(MemoryFaultError, "weights", "variables", kernels.ints(1), 3, 4)
 
 
-@pytest.mark.parametrize("at", [100, -1, 20_000, -(2**31)])
+@pytest.mark.parametrize("at", [100, -1, 20_000, 2**20 + 2**19, -(2**31)])
 def test_a_stored_pointer_must_stay_in_some_buffer(kernels, at):
     target = kernels.ints(100)
     pointers = kernels.device.array(np.array([target.address], "u8"))

@@ -145,6 +145,11 @@ def test_a_grids_sync_gives_order(kernels):
         kernels.fails(DataRaceError, "rotate-write rotate-read", "rotate", *arguments, **shape)
 
 
+def test_cooperative_groups_keep_their_own_order(kernels):
+    kernels.run("wide_tiles", out := kernels.ints(128), block=128)
+    assert kernels.read(out) == [64 * 64] * 128
+
+
 def test_an_asynchronous_copy_needs_its_wait_and_then_a_barrier(kernels):
     source = kernels.device.array(np.arange(128, dtype="i4"))
     kernels.run("pipelined", out := kernels.ints(64), source, 1, 1, block=64)

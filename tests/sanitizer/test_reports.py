@@ -82,15 +82,16 @@ async def test_a_replay_names_its_step(device):
 
 
 @pytest.mark.loops("trio")
-async def test_what_is_unwritten_is_still_known_after_a_recovery(device):
+async def test_a_recovery_loses_neither_a_finding_nor_what_is_unwritten(device):
     source = """
     __global__ void copy(int* out, const int* in) { *out = *in; }
-    __global__ void trap() { __trap(); }
+    __global__ void trap(int* out) { *out = threadIdx.x; __syncthreads(); __trap(); }
     """
     module, both = await device.compile(source), await device.empty(2, "i4")
     await device.queue.fill(both[:1], 5)
-    with pytest.raises(asyncrt.TrapError):
-        await device.queue.launch(module["trap"], grid=1, block=1)
+    with pytest.raises(asyncrt.TrapError) as caught:
+        await device.queue.launch(module["trap"], await device.zeros(1, "i4"), grid=1, block=2)
+    assert "DataRaceError" in caught.value.__notes__[0]
     await device.queue.launch(module["copy"], await device.empty(1, "i4"), both, grid=1, block=1)
     with pytest.raises(asyncrt.UninitializedReadError):
         await device.queue.launch(module["copy"], both, both[1:], grid=1, block=1)

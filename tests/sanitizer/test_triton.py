@@ -26,6 +26,7 @@ def kernels(tmp_path_factory):
     ints = torch.zeros(1, dtype=torch.int32)
     launches = [
         cases.Launch(triton_mistakes.double, (1,), ints, ints, 3, 3),
+        cases.Launch(triton_mistakes.bump, (1,), ints),
         cases.Launch(triton_mistakes.total, (1,), ints, ints, ints, 3),
     ]
     with pytest.MonkeyPatch.context() as patch:  # or it may name another checkout's file
@@ -55,6 +56,12 @@ def test_an_input_that_nothing_wrote(kernels):
 def test_programs_whose_outputs_overlap(kernels):
     arguments = kernels.ints(512), kernels.ints(512), 512, 255
     assert kernels.fails(DataRaceError, "store", "double", *arguments, grid=2).offset == 4 * 255
+
+
+def test_a_scalar_that_every_thread_loads_and_one_stores(kernels):
+    kernels.run("bump", count := kernels.ints(1))
+    assert kernels.read(count) == [1]
+    kernels.fails(DataRaceError, "bump", "bump", count, grid=2)
 
 
 def test_a_sum_needs_an_atomic_or_a_lock(kernels):

@@ -114,6 +114,7 @@ WRITERS = {
     "copy": lambda device, x: device.queue.copy(x, device.array(np.full(x.size, POISON))),
     "run": lambda device, x: device.queue.run(lambda array: np.from_dlpack(array).fill(7), x),
     "dlpack": by_dlpack,
+    "numpy": lambda device, x: x.numpy().fill(POISON),
     "graph": by_graph,
 }
 
@@ -121,7 +122,7 @@ WRITERS = {
 @pytest.mark.parametrize("size", [32, 1 << 19])
 @pytest.mark.parametrize("writer", WRITERS)
 def test_whatever_writes_memory_counts_even_if_it_writes_poison(kernels, writer, size):
-    buffer = kernels.device.empty(size + 1, "i4")
+    buffer = kernels.device.empty(size + 1, "i4", memory="host")
     WRITERS[writer](kernels.device, buffer[:size])
     kernels.run("copy", kernels.ints(32), buffer[size - 32 :], block=32)
     arguments = kernels.ints(32), buffer[size - 31 :]

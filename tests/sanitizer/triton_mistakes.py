@@ -12,6 +12,11 @@ def double(x, y, n, stride):
 
 
 @triton.jit
+def bump(x):
+    tl.store(x, tl.load(x) + 1)  # bump
+
+
+@triton.jit
 def total(x, out, lock, how):
     own = tl.sum(tl.load(x + tl.program_id(0) * 256 + tl.arange(0, 256)))  # summands
     if how == 0:

@@ -22,6 +22,7 @@ from .toolchain import Toolchain, find_toolchain
 
 _ARCHITECTURE = "sm_90"  # the newest whose instructions are translated
 _PLAINEST_ARCHITECTURE = "sm_70"  # has every warp operation
+_DEBUGGING = ("-G", "--device-debug")
 # Stands in the cache for a translation, whose own key covers NVRTC, which is slow to open.
 _TRANSLATED = Image(b"", ())
 
@@ -51,7 +52,9 @@ class Compiler:
         except DeviceUnavailableError as error:
             message = f"sanitize=True compiles for the CPU by way of PTX, but {error}"
             raise DeviceUnavailableError(message) from None
-        return self.through_ptx(request)
+        # The checks follow values through registers, which such code keeps in memory.
+        options = tuple(each for each in request.options if each not in _DEBUGGING)
+        return self.through_ptx(dataclasses.replace(request, options=options))
 
     def _build(self, toolchain: Toolchain, request: Request) -> Image:
         try:

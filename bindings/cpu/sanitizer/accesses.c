@@ -4,8 +4,9 @@
 #include "state.h"
 
 static int refuse(const struct access *access, unsigned kind) {
-    report_access(access, kind);
-    checker_of(access->me)->inspection->is_ending = true;
+    struct inspection *inspection = checker_of(access->me)->inspection;
+    if (report_access(access, kind)) post_finding(inspection);
+    inspection->is_ending = true;
     return 0;
 }
 
@@ -57,7 +58,8 @@ int check_access(thread *me, const unsigned char *at, word tag, site site, unsig
     if (!locate(&access, tag, &local)) return 0;
     if (inspection->is_ending && may_wait_for_another_thread(&access)) return 0;
 
-    if (access.region->history && inspection->has_time && may_report(inspection, RACE)) {
+    bool is_recorded = access.region->history && !(site.how & ASYNCRT_CPU_UNRECORDED);
+    if (is_recorded && inspection->has_time && may_report(inspection, RACE)) {
         word record = races_check(&access);
         if (record & ASYNCRT_CPU_IN_FLIGHT) copies_issue(&access, record);
     }

@@ -2,8 +2,14 @@
  * barrier, but one that goes on past it must. Once threads have been ended, nothing is told. */
 #include "state.h"
 
-static struct finding *report_waiting(thread *me, unsigned kind, unsigned place) {
-    return *me->checker->is_ending ? NULL : report(me, kind, place);
+static const struct party NOBODY;
+
+static void report_waiting(thread *me, unsigned kind, unsigned place, struct party other, unsigned mask) {
+    struct finding *finding = *me->checker->is_ending ? NULL : report(me, kind, place);
+    if (!finding) return;
+    finding->other = other;
+    finding->address = mask;
+    post_finding(checker_of(me)->inspection);
 }
 
 void barriers_reach(thread *me, unsigned place) {
@@ -16,27 +22,24 @@ void barriers_reach(thread *me, unsigned place) {
     /* The earlier line is the one that some threads went past. */
     thread *first = &checker->quick.threads[checker->first_at_barrier];
     bool is_earlier = place < checker->quick.barrier_place;
-    struct finding *finding = report_waiting(is_earlier ? me : first, BARRIERS_DIFFER,
-                                             is_earlier ? place : checker->quick.barrier_place);
-    if (!finding) return;
-    finding->other = party_of_record(checker->inspection, stamp_of(is_earlier ? first : me));
-    finding->other.place = is_earlier ? checker->quick.barrier_place : place;
+    struct party other = party_of_record(checker->inspection, stamp_of(is_earlier ? first : me));
+    other.place = is_earlier ? checker->quick.barrier_place : place;
+    report_waiting(is_earlier ? me : first, BARRIERS_DIFFER, is_earlier ? place : checker->quick.barrier_place, other, 0);
 }
 
 void barriers_pass(thread *me, unsigned place, word barrier) {
-    if (me->checker->barriers_behind & barrier) report_waiting(me, BARRIER_SKIPPED, place);
+    if (me->checker->barriers_behind & barrier) report_waiting(me, BARRIER_SKIPPED, place, NOBODY, 0);
     me->checker->barrier_place = ASYNCRT_CPU_NO_BARRIER;
     me->checker->barrier_round++;
     order_pass_barrier(checker_of(me));
 }
 
 void barriers_refuse_mask(thread *me, unsigned mask) {
-    struct finding *finding = report_waiting(me, MASK_WITHOUT_CALLER, me->warp_place);
-    if (finding) finding->address = mask;
+    report_waiting(me, MASK_WITHOUT_CALLER, me->warp_place, NOBODY, mask);
 }
 
 void inspection_deadlock(struct asyncrt_cpu_block *block, unsigned rank) {
     thread *me = &block->checker->threads[rank];
-    report_waiting(me, WARP_DEADLOCK, me->warp_place);
+    report_waiting(me, WARP_DEADLOCK, me->warp_place, NOBODY, 0);
     checker_of(me)->inspection->is_ending = true;
 }

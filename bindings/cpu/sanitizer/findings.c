@@ -60,8 +60,10 @@ struct finding *report_access(const struct access *access, unsigned kind) {
     return finding;
 }
 
-/* As a kernel would: see asyncrt/channel.h. */
-void post_finding(const struct inspection *inspection, uint32_t lane) {
+/* As a kernel would: see asyncrt/channel.h. It does not wait for the launch's end, which a trap or a
+ * hang may prevent, so the program takes a launch's last. */
+void post_finding(const struct inspection *inspection) {
+    const uint32_t lane = inspection->lane;
     struct asyncrt_channel *channel = inspection->host->channel;
     const struct party *own = &inspection->finding.own;
     struct {

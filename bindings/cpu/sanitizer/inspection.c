@@ -29,13 +29,14 @@ static const struct asyncrt_cpu_checks CHECKS = {
 static unsigned bits_for(uint64_t number) { return 64 - __builtin_clzll(number | 1); }
 
 struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyncrt_cpu_kernel *kernel,
-                                    const struct asyncrt_launch *launch, const void *arguments) {
+                                    const struct asyncrt_launch *launch, const void *arguments, uint32_t lane) {
     uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
     struct inspection *inspection = zeros_take(sizeof *inspection);
     *inspection = (struct inspection){
         .host = host,
         .module = kernel->sanitized,
         .launch = launch,
+        .lane = lane,
         .threads = launch->block[0] * launch->block[1] * launch->block[2],
         .rank_shift = ASYNCRT_CPU_FLAG_BITS + bits_for(kernel->sanitized->place_count),
         .block_shift = 64 - bits_for(blocks), /* they count from 1, so that no record is 0 */
@@ -50,8 +51,7 @@ struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyn
     return inspection;
 }
 
-void inspection_end(struct inspection *inspection, uint32_t lane) {
-    if (inspection->finding.kind) post_finding(inspection, lane);
+void inspection_end(struct inspection *inspection) {
     order_end(inspection);
     regions_end(inspection);
     for (unsigned each = 0; each < inspection->workers; each++) sem_destroy(&inspection->turns[each].come);

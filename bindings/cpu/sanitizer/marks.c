@@ -27,16 +27,24 @@ void asyncrt_cpu_remove_slab(uint64_t address) {
     pthread_mutex_unlock(&lock);
 }
 
-unsigned char *marks_of(const void *at) {
-    unsigned char *marks = NULL;
-    if (!is_sanitized) return NULL;
+/* The size of the slab that has the address in this half, or 0. */
+static uintptr_t size_of_slab(const void *at, unsigned half) {
+    uintptr_t size = 0;
+    if (!is_sanitized) return 0;
     pthread_mutex_lock(&lock);
     const struct slab *all = slabs.items;
-    for (size_t each = 0; each < slabs.count && !marks; each++)
-        if ((uintptr_t)at - all[each].start < all[each].size) marks = (unsigned char *)at + all[each].size;
+    for (size_t each = 0; each < slabs.count && !size; each++)
+        if (((uintptr_t)at - all[each].start) / all[each].size == half) size = all[each].size;
     pthread_mutex_unlock(&lock);
-    return marks;
+    return size;
 }
+
+unsigned char *marks_of(const void *at) {
+    uintptr_t size = size_of_slab(at, 0);
+    return size ? (unsigned char *)at + size : NULL;
+}
+
+bool marks_lie_at(const void *at) { return size_of_slab(at, 1); }
 
 /* Guards are copied and filled too, and stay outside. */
 static unsigned char overwritten(unsigned char old, bool is_written) {

@@ -77,8 +77,8 @@ static void report_race(const struct cell *cell, word record, unsigned kind) {
     finding->other = party_of_record(inspection_of(cell), record);
     bool writes = kind == WRITE || kind == STRONG_WRITE || kind == SECOND_STRONG_WRITE;
     finding->other.how = (writes ? ASYNCRT_CPU_WRITES : ASYNCRT_CPU_READS) |
-                         (kind >= STRONG_WRITE) * ASYNCRT_CPU_STRONG |
                          (record & ASYNCRT_CPU_IN_FLIGHT ? ASYNCRT_CPU_ASYNCHRONOUS : 0);
+    post_finding(inspection_of(cell));
 }
 
 /* Whether two strong accesses, in no order, are as they should be. Volatile ones are meant for flags:
@@ -130,7 +130,7 @@ static bool echo(const struct cell *cell) {
     const struct asyncrt_cpu_checker *checker = cell->access->me->checker;
     word *write = at(cell, WRITE), *echoes = at(cell, ECHOES);
     bool is_echoed = *write & ASYNCRT_CPU_ECHOED;
-    if (*write & ASYNCRT_CPU_DEPENDENT) return false;
+    if ((*write | cell->record) & ASYNCRT_CPU_DEPENDENT) return false;
     /* In shared memory a barrier is after them all. */
     if ((!is_echoed || (!cell->history->quick.own && *write < checker->barrier_passed)) && follows(cell, *write))
         return false;

@@ -98,7 +98,8 @@ void regions_enter(struct checker *checker) {
     const struct asyncrt_cpu_block *block = checker->block;
     const size_t size = inspection->module->dynamic_shared + block->shared_bytes;
     history_begin(&checker->shared_history, block->shared_window, size, true);
-    checker->shared = (region){0, block->shared_window, size, zeros_take(size), &checker->shared_history.quick,
+    /* An access has this region only in the part that cooperative groups keep, whose order is theirs. */
+    checker->shared = (region){0, block->shared_window, size, zeros_take(size),
                                .is_writable = true, .space = ASYNCRT_CPU_SHARED};
     memset(checker->shared.marks, ASYNCRT_CPU_WRITTEN, inspection->module->reserved_shared);
     checker->shared_taints = zeros_take(shared_taint_bytes(checker));
@@ -117,7 +118,7 @@ void regions_enter(struct checker *checker) {
         if (each->space == ASYNCRT_CPU_DYNAMIC_SHARED) each->size = block->shared_bytes;
         each->marks = checker->shared.marks + (uintptr_t)each->start;
         each->start = block->shared_window + (uintptr_t)each->start;
-        each->history = checker->shared.history;
+        each->history = &checker->shared_history.quick;
     }
 }
 
@@ -152,7 +153,7 @@ static const region *stray_at(struct inspection *inspection, const unsigned char
     }
     if ((marks = marks_of(part)))
         return add_stray(inspection, (region){0, part, STRAY_BYTES, marks, add_history(inspection, part, STRAY_BYTES), 0, 0, 0});
-    if (!page || msync(page, page_bytes, MS_ASYNC)) return NULL; /* it is not mapped */
+    if (!page || marks_lie_at(at) || msync(page, page_bytes, MS_ASYNC)) return NULL; /* not mapped */
     return add_stray(inspection, (region){.start = page, .size = page_bytes});
 }
 

@@ -9,10 +9,10 @@
 
 struct inspection; /* of one launch */
 
-/* inspection.c. Each worker enters, and leaves after its last block. Ending posts the finding. */
+/* inspection.c. Each worker enters, and leaves after its last block. */
 struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyncrt_cpu_kernel *kernel,
-                                    const struct asyncrt_launch *launch, const void *arguments);
-void inspection_end(struct inspection *inspection, uint32_t lane);
+                                    const struct asyncrt_launch *launch, const void *arguments, uint32_t lane);
+void inspection_end(struct inspection *inspection);
 void inspection_enter(struct inspection *inspection, struct asyncrt_cpu_block *block);
 void inspection_leave(struct asyncrt_cpu_block *block);
 bool inspection_begin_block(struct asyncrt_cpu_block *block); /* false if it need not run */

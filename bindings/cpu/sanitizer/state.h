@@ -59,7 +59,7 @@ struct inspection {
     struct asyncrt_host *host;
     const struct asyncrt_cpu_module *module;
     const struct asyncrt_launch *launch;
-    unsigned threads, rank_shift, time_shift, block_shift;
+    unsigned lane, threads, rank_shift, time_shift, block_shift;
     bool has_time; /* the records' bits have not run out, so races can be told */
     unsigned is_ending, late_blocks;
     struct finding finding;
@@ -133,12 +133,13 @@ struct access {
     const unsigned char *value;
 };
 
-/* findings.c. `report` returns NULL if the launch has a finding that stands. */
+/* findings.c. The first two return NULL if the launch has a finding that stands. Otherwise the
+ * caller fills in the rest, and posts it. */
 struct finding *report(thread *me, unsigned kind, unsigned place);
 struct finding *report_access(const struct access *access, unsigned kind);
 struct party party_of_record(const struct inspection *inspection, word record);
 bool may_report(const struct inspection *inspection, unsigned kind);
-void post_finding(const struct inspection *inspection, uint32_t lane);
+void post_finding(const struct inspection *inspection);
 
 /* regions.c */
 void regions_begin(struct inspection *inspection, const void *arguments);
@@ -149,6 +150,7 @@ const region *region_at(struct checker *checker, const unsigned char *at, unsign
 
 /* marks.c */
 unsigned char *marks_of(const void *at); /* or NULL */
+bool marks_lie_at(const void *at);
 
 /* accesses.c */
 int check_access(thread *me, const unsigned char *at, word tag, site site, unsigned size, const void *value);

@@ -132,6 +132,7 @@ int taints_use(thread *me, word taint, unsigned place, unsigned how) {
         struct access load = {me, .site = {loaded_at << ASYNCRT_CPU_FLAG_BITS, ASYNCRT_CPU_READS, element, 1}};
         find_source(checker, &load, taint);
         report_access(&load, UNWRITTEN)->other = (struct party){.place = place, .how = how};
+        post_finding(inspection);
     }
     /* A loop with such a bound might never end. */
     inspection->is_ending |= how != ASYNCRT_CPU_USED_AS_DATA;

@@ -58,15 +58,16 @@ enum {
     ASYNCRT_CPU_REPLACES = 16, /* an exchange, whose old value is only handed on */
     ASYNCRT_CPU_ASYNCHRONOUS = 32,
     ASYNCRT_CPU_BULK = 64,
-    ASYNCRT_CPU_OBSERVES = 128 /* a strong read whose value is acted on, as a flag's is */
+    ASYNCRT_CPU_OBSERVES = 128,  /* a strong read whose value is acted on, as a flag's is */
+    ASYNCRT_CPU_UNRECORDED = 256 /* a load whose races are left to the store that follows it */
 };
 
 /* All that is constant of an access. It travels in one register. */
 struct asyncrt_cpu_site {
     unsigned record;       /* the place and the flags */
-    unsigned char how;
+    unsigned short how;
     unsigned char element; /* the bytes that each shade stands for */
-    unsigned short alignment;
+    unsigned char alignment;
 };
 
 enum { ASYNCRT_CPU_MOST_SHADES = 8 };

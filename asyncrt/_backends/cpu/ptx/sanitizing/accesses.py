@@ -84,7 +84,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
         where = site(it, ["READS", *how], element, size, *flags)
         call = f"check(me, $a, {it.tag('a')}, {where}, {size})"
     else:
-        where = site(it, ["READS"], element, size)
+        where = site(it, ["READS", *["UNRECORDED"] * it.is_of_an_update], element, size)
         call = f"check_load<{_window(it)}, {size}>(me, $a, {it.tag('a')}, {where})"
     shaded = _loaded(it, may_be_local(it.modifiers["space"]))
     return f"{check_addresses(it)}const shade* loaded = {call}; {shaded}{code}"
@@ -92,7 +92,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
 
 def amend_store(it: Shaded, code: str) -> str:
     how, flags = _strength(it) if it.has(*_ORDERED) else ([], [])
-    flags += ["VOLATILE"] * it.has("volatile")
+    flags += ["VOLATILE"] * it.has("volatile") + ["DEPENDENT"] * it.is_of_an_update
     where = site(it, ["WRITES", *how], *_sizes(it, "b"), *flags)
     has_tags = may_be_local(it.modifiers["space"])
     shades = "".join(

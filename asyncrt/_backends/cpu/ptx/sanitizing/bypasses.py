@@ -31,15 +31,23 @@ class Bypasses:
             for each in successors:
                 backwards[each].append(at)
         self._after, self._before = self._reached(onwards), self._reached(backwards)
+        self._unwatched = 0
         start = next((each.place for each in instructions.values()), 0)
         self._after_a_return = sum(
             bit for at, bit in self.bits.items() if may_return(start, instructions[at].place)
         )
+        # A loop with a barrier may be left by a `return` that follows a store.
+        ends = [each.place for each in instructions.values() if each.mnemonic.startswith("ret")]
+        if barriers and may_return(start, ends[-1] if ends else 0):
+            looped = (
+                at for at in self.bits for x in onwards[at] if self._before[x] & self.bits[at]
+            )
+            self._unwatched = sum(self.bits[at] for at in {*looped})
         self._settings = collections.Counter(x.operands[:1] for x in instructions.values())
 
     def behind(self, store: int) -> int:
         """The barriers that a thread has left behind if it makes this store."""
-        barriers = self._after[store] & ~self._before[store] if self.bits else 0
+        barriers = self._after[store] & ~self._before[store] & ~self._unwatched if self.bits else 0
         if barriers & self._after_a_return and self._may_be_merged(store):
             return barriers & ~self._after_a_return
         return barriers

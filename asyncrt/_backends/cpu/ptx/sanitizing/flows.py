@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..operands import Address, Group, Name, Operand, WithPredicate, read_operands
+from ..operands import Address, Group, Name, Operand, WithPredicate
 from ..statements import Match, match_instruction
 from ..symbols import Symbols, reach
 from ..syntax import Function, Instruction, PtxError, Scope, Variable
 from ..values import Values
+from .updates import Updates
 
 CARRY_TAGS = ("mov", "cvt", "cvta", "add", "sub", "neg", "not", "mad", "selp", "and", "or", "xor")
 _LOADS = ("ld", "ldu", "atom", "ldmatrix", "wmma")
@@ -35,22 +36,27 @@ class Flows:
 
         self._is_kernel, self._accesses = function.is_kernel, 0
 
-        values = Values(function, Symbols())
-        for each in function.body or ():
-            if isinstance(each, Instruction):
-                values.scope = each.scope
-                try:
-                    self._guards.update(variables_of(each.scope, *read_operands(each.guard)))
-                    self._add(match_instruction(each, values), each.scope)
-                except PtxError:
-                    continue  # a branch or a call, or else translating it will tell
+        self._updates, values = Updates(), Values(function, Symbols())
+        for position, each in enumerate(function.body or ()):
+            if not isinstance(each, Instruction):
+                self._updates.interrupt()
+                continue
+            values.scope = each.scope
+            self._guards.update(variables_of(each.scope, *map(Name, each.guard)))
+            try:
+                self._add(position, match_instruction(each, values), each.scope)
+            except PtxError:  # a branch or a call, or else translating it will tell
+                self._updates.use(variables_of(each.scope, *map(Name, each.operands)))
+                self._updates.interrupt()
+        self._updates.use(self._guards)
+        self.updating = self._updates.find(self._sources)  # positions in the body
         self.tainted = reach(self._loaded, self._results)
         self.tagged = reach(self._pointers, self._sums)
         self.deciding = reach(self._guards, self._sources)
         self.expected = reach(self._expected, self._copied)  # by a compare-and-swap
         self.passed_on = reach(self._stored, self._copied)  # to the block, or to another function
 
-    def _add(self, match: Match, scope: Scope) -> None:
+    def _add(self, position: int, match: Match, scope: Scope) -> None:
         opcode, modifiers = match.entry.form.opcode, match.entry.modifiers
         results, sources, addresses = list[Variable](), list[Variable](), list[Variable]()
         for role, operand in match.pairs:
@@ -71,6 +77,7 @@ class Flows:
             self._stored.update(sources)
         self._accesses += opcode in ("ld", "st") and modifiers["space"] == "global"
         self._note_depot(match, results, sources)
+        self._updates.add(position, match, results, sources, addresses)
 
     def _add_load(self, match: Match, results: list[Variable], addresses: list[Variable]) -> None:
         space, type = (match.entry.modifiers.get(each, "") for each in ("space", "t"))

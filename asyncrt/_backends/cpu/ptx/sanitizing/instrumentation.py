@@ -48,7 +48,7 @@ class Instrumentation:
         return "".join(use(self._shades.taint(x), self._place, "TO_DECIDE") for x in deciding)
 
     def amend(self, match: Match, code: str) -> str:
-        it = Shaded(self._shades, match, self._place)
+        it = Shaded(self._shades, match, self._place, self._position)
         if it.opcode in ("ld", "ldu"):
             return accesses.amend_load(it, code, self._arguments)
         if it.opcode in ("bar", "barrier"):

@@ -81,7 +81,8 @@ class Shades:
 class Shaded:
     """One instruction. Its operands go by their roles' names."""
 
-    def __init__(self, shades: Shades, match: Match, place: int) -> None:
+    def __init__(self, shades: Shades, match: Match, place: int, position: int) -> None:
+        self.is_of_an_update = position in shades.flows.updating
         self.shades, self.match, self.place = shades, match, place
         self.opcode, self.modifiers = match.entry.form.opcode, match.entry.modifiers
         self.roles = {role.name: role for role, _ in match.pairs}

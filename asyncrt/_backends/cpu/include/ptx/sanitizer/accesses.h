@@ -10,9 +10,11 @@ namespace asyncrt::ptx::sanitizer {
 using site = u64;
 
 ASYNCRT_PTX_INLINE constexpr site site_of(u32 record, u64 how, u64 element, u64 alignment) {
-    return record | how << 32 | element << 40 | alignment << 48;
+    return record | how << 32 | element << 48 | alignment << 56;
 }
 ASYNCRT_PTX_INLINE asyncrt_cpu_site parts_of(site where) { return as<asyncrt_cpu_site>(where); }
+
+ASYNCRT_PTX_INLINE bool is_recorded(site where) { return !(parts_of(where).how & ASYNCRT_CPU_UNRECORDED); }
 
 constexpr shade no_shades[ASYNCRT_CPU_MOST_SHADES] = {};
 
@@ -30,7 +32,7 @@ template <class... Shades> ASYNCRT_PTX_INLINE void set_shades(thread* me, Shades
 
 template <u32 Size, bool IsLocal>
 static __attribute__((noinline, noclone)) const shade* check_any_load(thread* me, const byte* at, u64 tag, site where) {
-    bool is_done = IsLocal ? is_plain_local<Size>(me, at, tag) : record_read<Size>(me, at, tag, where);
+    bool is_done = IsLocal ? is_plain_local<Size>(me, at, tag) : record_read<Size>(me, at, tag, where, is_recorded(where));
     return is_done ? no_shades : check(me, at, tag, where, Size);
 }
 
@@ -48,7 +50,7 @@ template <u32 Size> static __attribute__((noinline)) void aim_window(int number,
 
 template <int Window, u32 Size> ASYNCRT_PTX_INLINE const shade* check_load(thread* me, const byte* at, u64 tag, site where) {
     if constexpr (Window >= 0)
-        if (__builtin_expect(record_first<Size, false>(me, window<Window>(), at, tag, where), 1)) return no_shades;
+        if (__builtin_expect(record_first<Size, false>(me, window<Window>(), at, tag, where, is_recorded(where)), 1)) return no_shades;
     const shade* loaded = check_any_load<Size, Window == in_local_memory>(me, at, tag, where);
     if (Window >= 0) aim_window<Size>(Window, tag);
     return loaded;
@@ -75,7 +77,7 @@ ASYNCRT_PTX_INLINE void check_store(thread* me, const byte* at, u64 tag, site wh
         return set_shades(me, shades...), check_with_shades(me, at, tag, where, value);
     if (parts_of(where).how & ASYNCRT_CPU_STRONG) return check_without_shades(me, at, tag, where, value);
     if constexpr (Window >= 0)
-        if (__builtin_expect(record_first<sizeof value, true>(me, window<Window>(), at, tag, where), 1)) return;
+        if (__builtin_expect(record_first<sizeof value, true>(me, window<Window>(), at, tag, where, true), 1)) return;
     check_any_store<Window == in_local_memory>(me, at, tag, where, value);
     if (Window >= 0) aim_window<sizeof value>(Window, tag);
 }

@@ -18,14 +18,14 @@ ASYNCRT_PTX_INLINE bool is_inside(const asyncrt_cpu_region& region, u64 offset, 
     return offset < region.size && offset + Size <= region.size && u64(at) % Size == 0;
 }
 
-template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site) {
+template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site, bool is_recorded) {
     const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const u64 offset = at - region.start;
     if (region.tag != tag || !is_inside<Size>(region, offset, at)) return false;
     if (region.marks && !is_written<Size>(region.marks + offset)) return false;
     asyncrt_cpu_history* history = region.history;
-    if (!history) return true;
+    if (!history || !is_recorded) return true;
     if (history->least_bytes > Size) return false;
     const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me);
     auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
@@ -92,11 +92,11 @@ template <u32 Size> inline void aim(asyncrt_cpu_window& window, const asyncrt_cp
 
 // The first thread to come to an element: all that an elementwise kernel has.
 template <u32 Size, bool Writes>
-ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const asyncrt_cpu_window& window, const byte* at, u64 tag, u32 site) {
+ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const asyncrt_cpu_window& window, const byte* at, u64 tag, u32 site, bool is_recorded) {
     const u64 offset = at - window.start, index = offset / Size;
     if (window.tag != tag || offset % Size || index >= window.count) return false;
     if (!Writes && !is_written<Size>(window.marks + offset)) return false;
-    if (!Writes && !window.history) return true;
+    if (!Writes && !(window.history && is_recorded)) return true;
     if (window.history->simple_bytes != Size) return false;
     const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me), read = window.reads[index];
     if (window.writes[index] || (read && (read & cpu::checker->stamp_bits) != stamp)) return false;
