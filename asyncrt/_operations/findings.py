@@ -94,6 +94,7 @@ class Report:
         if own.block != other.block:
             return "only atomics with fences, or a grid's sync, order two blocks"
         barrier = "__syncwarp()" if warps[0] == warps[1] else "__syncthreads()"
+        barrier = "tl.debug_barrier()" if self._function.info.preset else barrier
         return f"nothing orders the two; is a {barrier} missing?"
 
     def _other(self, deed: str) -> list[str]:
@@ -109,7 +110,11 @@ class Report:
         if region:
             self._fields |= {"buffer": region.label, "offset": region.lead + offset}
             name = f"argument {region.parameter}" if region.parameter else str(region.label)
-            within = [f"the argument is in {region.label}"] if region.parameter else []
+            within = (
+                [f"the argument is in {region.label}"]
+                if region.parameter and region.is_ours
+                else []
+            )
             return name, [_position(offset, size, region.itemsize), *within]
         if finding.space is Space.LOCAL:
             name = "a local array"

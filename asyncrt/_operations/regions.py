@@ -20,6 +20,7 @@ class Region(NamedTuple):
     lead: int  # from the start of that
     itemsize: int
     is_const: bool
+    is_ours: bool = True  # or else it is another library's array
 
 
 class Given(NamedTuple):
@@ -46,4 +47,5 @@ class Given(NamedTuple):
         allocation = span.allocation
         lead = 0 if allocation.is_foreign else span.start
         itemsize = allocation.itemsize if self.dtype is None else self.dtype.itemsize
-        return Region(name, allocation.label, lead, itemsize, bool(parameter and parameter.const))
+        is_const = bool(parameter and parameter.const)
+        return Region(name, allocation.label, lead, itemsize, is_const, not allocation.is_foreign)

@@ -51,6 +51,17 @@ __global__ void stores(int* out, int step, int first) {
     out[1 + rank] = step;
 }
 
+__global__ void clears_again(int* out) {
+    __shared__ int counts[32];
+    if (threadIdx.x < 32) counts[threadIdx.x] = out[threadIdx.x];
+    __syncthreads();
+    if (threadIdx.x < 32) counts[threadIdx.x] *= out[64];
+    __syncthreads();
+    counts[threadIdx.x % 32] = 0;
+    __syncthreads();
+    out[threadIdx.x] = counts[31 - threadIdx.x % 32];
+}
+
 __global__ void bytes(char* out, int stride) {
     ((int*)out)[64 + threadIdx.x] = 0;
     out[threadIdx.x / stride] = threadIdx.x;  // bytes
@@ -179,8 +190,9 @@ __global__ void bulk(int* out, const int* in, int sound) {
     __shared__ alignas(16) int tile[64];
     __shared__ unsigned long long barrier;
     unsigned at = __cvta_generic_to_shared(&barrier), to = __cvta_generic_to_shared(tile);
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory");  // by all alike
+    __syncthreads();
     if (threadIdx.x == 0) {
-        asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(at) : "memory");
         asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 256;" ::"r"(at) : "memory");
         asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 256, [%2];" ::"r"(to), "l"(in), "r"(at) : "memory");  // bulk
     }

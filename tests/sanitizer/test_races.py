@@ -54,6 +54,7 @@ def test_threads_may_store_the_same_value_and_read_it_back(kernels):
     out = kernels.ints(257)
     kernels.run("stores", out, 0, -1, grid=4, block=64)
     assert kernels.read(out) == [1] * 257
+    kernels.run("clears_again", kernels.ints(65), block=64)
     kernels.fails(DataRaceError, "stores", "stores", kernels.ints(257), 1, -1, grid=4)
 
 

@@ -211,9 +211,10 @@ static inline int asyncrt_cpu_is_farther(const struct asyncrt_cpu_checker *check
 static inline asyncrt_cpu_word asyncrt_cpu_flagged(const struct asyncrt_cpu_checker *checker,
                                                    asyncrt_cpu_word record, asyncrt_cpu_word write,
                                                    asyncrt_cpu_word read, int changes_nothing) {
+    int has_just_written = !((write ^ record) & checker->stamp_bits);
     if (changes_nothing && write && asyncrt_cpu_is_own(checker, write, record))
-        return record | (write & ASYNCRT_CPU_DEPENDENT);
-    int is_dependent = !((write ^ record) & checker->stamp_bits) | !((read ^ record) & checker->stamp_bits);
+        return record | (has_just_written ? write & ASYNCRT_CPU_DEPENDENT : 0);
+    int is_dependent = has_just_written | !((read ^ record) & checker->stamp_bits);
     return record | is_dependent * ASYNCRT_CPU_DEPENDENT;
 }
 

@@ -42,7 +42,9 @@ struct mbarrier {
     static u32 phase_of(u64 token) { return as<state>(token).phase; }
     static u32 pending_of(u64 token) { return as<state>(token).pending; }
 
-    ASYNCRT_PTX_INLINE void begin(u32 count) const { store(at, state{0, count, count, 0}); }
+    static u64 first_state(u32 count) { return as<u64>(state{0, count, count, 0}); }
+
+    ASYNCRT_PTX_INLINE void begin(u32 count) const { store(at, first_state(count)); }
     ASYNCRT_PTX_INLINE void expect(u32 bytes) const { change(0, 0, bytes); }
     ASYNCRT_PTX_INLINE void complete(u32 bytes) const { change(0, 0, -bytes); }
     ASYNCRT_PTX_INLINE u64 arrive(u32 count, bool drops) const {

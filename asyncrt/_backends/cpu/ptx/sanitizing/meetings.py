@@ -36,7 +36,9 @@ def amend_mbarrier(it: Shaded, code: str) -> str:
     before, after = check_addresses(it), it.give()
     if it.has("init"):
         where = site(it, ["WRITES"], 8, 8)
-        before += f"set_shades(me, shade{{}}); check(me, $a, {it.tag('a')}, {where}, 8); "
+        before += (
+            f"check_without_shades(me, $a, {it.tag('a')}, {where}, mbarrier::first_state($count)); "
+        )
     elif it.has("test_wait", "try_wait"):
         phase = "$phase" if "phase" in it.roles else "mbarrier::phase_of($state)"
         before += check_mbarrier(it, "a")
