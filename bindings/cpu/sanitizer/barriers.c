@@ -4,7 +4,8 @@
 
 static const struct party NOBODY;
 
-static void report_waiting(thread *me, unsigned kind, unsigned place, struct party other, unsigned mask) {
+static void report_waiting(thread *me, unsigned kind, unsigned place, struct party other,
+                           unsigned mask) {
     struct finding *finding = *me->checker->is_ending ? NULL : report(me, kind, place);
     if (!finding) return;
     finding->other = other;
@@ -24,11 +25,13 @@ void barriers_reach(thread *me, unsigned place) {
     bool is_earlier = place < checker->quick.barrier_place;
     struct party other = party_of_record(checker->inspection, stamp_of(is_earlier ? first : me));
     other.place = is_earlier ? checker->quick.barrier_place : place;
-    report_waiting(is_earlier ? me : first, BARRIERS_DIFFER, is_earlier ? place : checker->quick.barrier_place, other, 0);
+    report_waiting(is_earlier ? me : first, BARRIERS_DIFFER,
+                   is_earlier ? place : checker->quick.barrier_place, other, 0);
 }
 
 void barriers_pass(thread *me, unsigned place, word barrier) {
-    if (me->checker->barriers_behind & barrier) report_waiting(me, BARRIER_SKIPPED, place, NOBODY, 0);
+    if (me->checker->barriers_behind & barrier)
+        report_waiting(me, BARRIER_SKIPPED, place, NOBODY, 0);
     me->checker->barrier_place = ASYNCRT_CPU_NO_BARRIER;
     me->checker->barrier_round++;
     order_pass_barrier(checker_of(me));

@@ -39,7 +39,8 @@ static int has_sides(const struct clock *clock, struct clock *const sides[2]) {
     return clock->sides[0] == sides[0] && clock->sides[1] == sides[1];
 }
 
-/* Of two equal branches the lower is kept, so that clocks come to share it and joins can skip it. */
+/* Of two equal branches the lower is kept, so that clocks come to share it and joins can skip it.
+ */
 static struct clock *joined(struct clock *a, struct clock *b) {
     if (!a || !b || a == b) return hold(a ? a : b);
     if (a->bit < b->bit || (a->bit == b->bit && (uintptr_t)a > (uintptr_t)b)) return joined(b, a);
@@ -47,14 +48,17 @@ static struct clock *joined(struct clock *a, struct clock *b) {
     if (!a->bit || above(b->prefix, a->bit) != a->prefix) {
         uint64_t bit = UINT64_C(1) << (63 - __builtin_clzll(a->prefix ^ b->prefix));
         struct clock *low = a->prefix & bit ? b : a, *high = low == a ? b : a;
-        return create((struct clock){0, above(a->prefix, bit), bit, .sides = {hold(low), hold(high)}});
+        return create(
+            (struct clock){0, above(a->prefix, bit), bit, .sides = {hold(low), hold(high)}});
     }
     struct clock *sides[2];
     for (int side = 0; side < 2; side++) {
         struct clock *within = !!(b->prefix & a->bit) == side ? b : NULL;
         sides[side] = joined(a->sides[side], a->bit == b->bit ? b->sides[side] : within);
     }
-    struct clock *same = has_sides(a, sides) ? a : a->bit == b->bit && has_sides(b, sides) ? b : NULL;
+    struct clock *same = has_sides(a, sides)                       ? a
+                         : a->bit == b->bit && has_sides(b, sides) ? b
+                                                                   : NULL;
     if (!same) return create((struct clock){0, a->prefix, a->bit, .sides = {sides[0], sides[1]}});
     drop(sides[0]), drop(sides[1]);
     return hold(same);

@@ -1,7 +1,8 @@
 /* Vector clocks: for each thread or block that is known of, the time before which it is known.
  *
- * A million threads may each hold a clock with a million entries. So a clock is a Patricia trie that
- * never changes, and shares its branches with those that it was made from. NULL is the empty one. */
+ * A million threads may each hold a clock with a million entries. So a clock is a Patricia trie
+ * that never changes, and shares its branches with those that it was made from. NULL is the empty
+ * one. */
 #ifndef ASYNCRT_CPU_CLOCKS_H
 #define ASYNCRT_CPU_CLOCKS_H
 

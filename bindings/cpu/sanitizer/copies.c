@@ -1,4 +1,5 @@
-/* Asynchronous copies. Each is made at once, but its write comes before nothing until it is awaited. */
+/* Asynchronous copies. Each is made at once, but its write comes before nothing until it is
+ * awaited. */
 #include <stdlib.h>
 
 #include "state.h"
@@ -27,7 +28,8 @@ void copies_await(thread *me, int bulk, unsigned groups_left) {
     size_t kept = 0;
     for (size_t each = 0; each < known->copies.count; each++) {
         const struct copy *copy = &all[each];
-        if (is_bulk(copy) != bulk || copy->until + groups_left >= known->groups[bulk]) all[kept++] = *copy;
+        if (is_bulk(copy) != bulk || copy->until + groups_left >= known->groups[bulk])
+            all[kept++] = *copy;
         else races_land(&copy->write, copy->in_flight, stamp_of(me) | copy->write.site.record);
     }
     known->copies.count = kept;

@@ -1,6 +1,6 @@
-/* A launch has one finding: the first of its gravest kind, so that the order of its threads does not
- * decide the kind. Each may cause those that are less grave. A thread that goes around a barrier
- * races, and one that races may read memory before its writer has had a turn. */
+/* A launch has one finding: the first of its gravest kind, so that the order of its threads does
+ * not decide the kind. Each may cause those that are less grave. A thread that goes around a
+ * barrier races, and one that races may read memory before its writer has had a turn. */
 #include <sched.h>
 #include <string.h>
 
@@ -25,7 +25,8 @@ struct party party_of_record(const struct inspection *inspection, word record) {
     word rank = (record & ((1ull << inspection->time_shift) - 1)) >> inspection->rank_shift;
     return (struct party){
         .place = (record & ((1ull << inspection->rank_shift) - 1)) >> ASYNCRT_CPU_FLAG_BITS,
-        .block = index_at((record >> inspection->block_shift) - 1, launch->grid[0], launch->grid[1]),
+        .block =
+            index_at((record >> inspection->block_shift) - 1, launch->grid[0], launch->grid[1]),
         .thread = index_at(rank, launch->block[0], launch->block[1])};
 }
 
@@ -54,14 +55,15 @@ struct finding *report_access(const struct access *access, unsigned kind) {
     finding->space = access->region->space;
     finding->start = (uintptr_t)access->region->start;
     finding->size = access->region->size;
-    unsigned index = access->region->tag % ASYNCRT_CPU_REGIONS, variables = inspection->module->variable_count;
+    unsigned index = access->region->tag % ASYNCRT_CPU_REGIONS,
+             variables = inspection->module->variable_count;
     if (index > variables) finding->buffer = index - variables - 1;
     else if (index) inspection->variable = inspection->module->variables[index - 1].name;
     return finding;
 }
 
-/* As a kernel would: see asyncrt/channel.h. It does not wait for the launch's end, which a trap or a
- * hang may prevent, so the program takes a launch's last. */
+/* As a kernel would: see asyncrt/channel.h. It does not wait for the launch's end, which a trap or
+ * a hang may prevent, so the program takes a launch's last. */
 void post_finding(const struct inspection *inspection) {
     const uint32_t lane = inspection->lane;
     struct asyncrt_channel *channel = inspection->host->channel;
@@ -70,14 +72,16 @@ void post_finding(const struct inspection *inspection) {
         struct asyncrt_message header;
         struct finding finding;
         char name[LONGEST_NAME];
-    } message = {{.size = sizeof message,
-                  .kind = ASYNCRT_MESSAGE_FINDING,
-                  .lane = lane,
-                  .sequence = __atomic_load_n(&channel->counters[lane].completed, __ATOMIC_RELAXED) + 1,
-                  .block = {own->block.x, own->block.y, own->block.z},
-                  .thread = {own->thread.x, own->thread.y, own->thread.z},
-                  .step = inspection->launch->step},
-                 inspection->finding, ""};
+    } message = {
+        {.size = sizeof message,
+         .kind = ASYNCRT_MESSAGE_FINDING,
+         .lane = lane,
+         .sequence = __atomic_load_n(&channel->counters[lane].completed, __ATOMIC_RELAXED) + 1,
+         .block = {own->block.x, own->block.y, own->block.z},
+         .thread = {own->thread.x, own->thread.y, own->thread.z},
+         .step = inspection->launch->step},
+        inspection->finding,
+        ""};
     if (inspection->variable) strncpy(message.name, inspection->variable, LONGEST_NAME - 1);
 
     const size_t slots = (sizeof message + ASYNCRT_SLOT_BYTES - 1) / ASYNCRT_SLOT_BYTES;
@@ -86,7 +90,8 @@ void post_finding(const struct inspection *inspection) {
     while (ticket + slots > __atomic_load_n(&channel->consumed, __ATOMIC_ACQUIRE) + ASYNCRT_SLOTS)
         sched_yield();
     for (size_t at = 0; at < sizeof message; at++)
-        channel->slots[(ticket + at / ASYNCRT_SLOT_BYTES) % ASYNCRT_SLOTS][at % ASYNCRT_SLOT_BYTES] =
+        channel
+            ->slots[(ticket + at / ASYNCRT_SLOT_BYTES) % ASYNCRT_SLOTS][at % ASYNCRT_SLOT_BYTES] =
             ((const unsigned char *)&message)[at];
     /* Whoever sees the stamp sees the message. */
     __atomic_store_n(&channel->stamps[ticket % ASYNCRT_SLOTS], ticket + 1, __ATOMIC_RELEASE);

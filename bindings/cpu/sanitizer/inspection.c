@@ -28,8 +28,10 @@ static const struct asyncrt_cpu_checks CHECKS = {
 
 static unsigned bits_for(uint64_t number) { return 64 - __builtin_clzll(number | 1); }
 
-struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyncrt_cpu_kernel *kernel,
-                                    const struct asyncrt_launch *launch, const void *arguments, uint32_t lane) {
+struct inspection *inspection_begin(struct asyncrt_host *host,
+                                    const struct asyncrt_cpu_kernel *kernel,
+                                    const struct asyncrt_launch *launch, const void *arguments,
+                                    uint32_t lane) {
     uint64_t blocks = (uint64_t)launch->grid[0] * launch->grid[1] * launch->grid[2];
     struct inspection *inspection = zeros_take(sizeof *inspection);
     *inspection = (struct inspection){
@@ -54,7 +56,8 @@ struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyn
 void inspection_end(struct inspection *inspection) {
     order_end(inspection);
     regions_end(inspection);
-    for (unsigned each = 0; each < inspection->workers; each++) sem_destroy(&inspection->turns[each].come);
+    for (unsigned each = 0; each < inspection->workers; each++)
+        sem_destroy(&inspection->turns[each].come);
     zeros_give_back(inspection->turns, inspection->workers * sizeof(struct turn));
     zeros_give_back(inspection, sizeof *inspection);
 }
@@ -95,7 +98,8 @@ void inspection_enter(struct inspection *inspection, struct asyncrt_cpu_block *b
     checker->meetings.entry_bytes = FLAG_BYTES;
     checker->locals.entry_bytes = LOCAL_SHADE_BYTES;
     for (word rank = 0; rank < inspection->threads; rank++)
-        checker->quick.threads[rank] = (thread){.checker = &checker->quick, .rank = rank << inspection->rank_shift};
+        checker->quick.threads[rank] =
+            (thread){.checker = &checker->quick, .rank = rank << inspection->rank_shift};
     block->checker = &checker->quick;
     await_turn(checker);
     regions_enter(checker);
@@ -126,12 +130,14 @@ bool inspection_begin_block(struct asyncrt_cpu_block *block) {
     inspection->late_blocks += !may_report(inspection, OUT_OF_BOUNDS) && !block->grid_barrier;
     if (inspection->late_blocks > BLOCKS_AFTER_A_FAULT) return false;
     end_block(checker);
-    word number = ((word)block->index.z * block->grid.y + block->index.y) * block->grid.x + block->index.x;
+    word number =
+        ((word)block->index.z * block->grid.y + block->index.y) * block->grid.x + block->index.x;
     checker->now = (number + 1) << inspection->block_shift;
     checker->quick.block_began = checker->quick.barrier_passed = checker->now;
     checker->quick.barrier_place = ASYNCRT_CPU_NO_BARRIER;
     checker->quick.barriers_behind = 0;
     size_t reserved = inspection->module->reserved_shared;
-    memset(checker->shared.marks + reserved, ASYNCRT_CPU_UNWRITTEN, checker->shared.size - reserved);
+    memset(checker->shared.marks + reserved, ASYNCRT_CPU_UNWRITTEN,
+           checker->shared.size - reserved);
     return true;
 }

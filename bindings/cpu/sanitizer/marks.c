@@ -48,7 +48,9 @@ bool marks_lie_at(const void *at) { return size_of_slab(at, 1); }
 
 /* Guards are copied and filled too, and stay outside. */
 static unsigned char overwritten(unsigned char old, bool is_written) {
-    return old == ASYNCRT_CPU_OUTSIDE ? old : is_written ? ASYNCRT_CPU_WRITTEN : ASYNCRT_CPU_UNWRITTEN;
+    return old == ASYNCRT_CPU_OUTSIDE ? old
+           : is_written               ? ASYNCRT_CPU_WRITTEN
+                                      : ASYNCRT_CPU_UNWRITTEN;
 }
 
 void marks_fill(uint64_t to, uint64_t bytes) {

@@ -8,7 +8,12 @@
 
 #include "state.h"
 
-enum { WHOLE_BLOCK = 1, NEWS = 2, OBSERVATION = 3, KEY_STEP = 4 }; /* the low bits of a clock's keys */
+enum {
+    WHOLE_BLOCK = 1,
+    NEWS = 2,
+    OBSERVATION = 3,
+    KEY_STEP = 4
+}; /* the low bits of a clock's keys */
 
 /* What has been left at a flag. Its clock has an entry for itself, which spares most joins: a clock
  * that has the latest version has all the rest. */
@@ -29,7 +34,8 @@ static word time_of(const struct checker *checker, word record) {
 }
 
 static bool knows(const struct checker *checker, const struct clock *clock, word record) {
-    word block = record & -1ull << checker->inspection->block_shift, time = time_of(checker, record);
+    word block = record & -1ull << checker->inspection->block_shift,
+         time = time_of(checker, record);
     return clock && (time < clock_time(clock, block | WHOLE_BLOCK) ||
                      time < clock_time(clock, record & checker->quick.thread_bits));
 }
@@ -41,8 +47,10 @@ bool is_before(thread *me, const struct history *history, word record) {
     if (!checker->quick.has_finer_order) return false;
     const struct knowledge *known = knowledge_of(me);
     word apart = ((record ^ stamp) & checker->quick.thread_bits) >> checker->inspection->rank_shift;
-    bool is_of_warp = apart < ASYNCRT_CPU_WARP && !((record ^ stamp) >> checker->inspection->block_shift);
-    return (is_of_warp && time_of(checker, record) < known->lanes[(rank_of(me) ^ apart) % ASYNCRT_CPU_WARP]) ||
+    bool is_of_warp =
+        apart < ASYNCRT_CPU_WARP && !((record ^ stamp) >> checker->inspection->block_shift);
+    return (is_of_warp &&
+            time_of(checker, record) < known->lanes[(rank_of(me) ^ apart) % ASYNCRT_CPU_WARP]) ||
            knows(checker, known->acquired, record) || knows(checker, checker->acquired, record);
 }
 
@@ -50,7 +58,8 @@ static word tick(struct checker *checker) {
     struct inspection *inspection = checker->inspection;
     const word step = 1ull << inspection->time_shift;
     /* The last time is for copies in flight. */
-    inspection->has_time &= !((checker->now ^ (checker->now + 2 * step)) >> inspection->block_shift);
+    inspection->has_time &=
+        !((checker->now ^ (checker->now + 2 * step)) >> inspection->block_shift);
     return inspection->has_time ? checker->now += step : checker->now;
 }
 
@@ -65,7 +74,8 @@ void order_pass_barrier(struct checker *checker) {
 
 void order_sync_warp(thread *me, unsigned mask) {
     struct checker *checker = checker_of(me);
-    const unsigned base = rank_of(me) & -ASYNCRT_CPU_WARP, width = checker->inspection->threads - base;
+    const unsigned base = rank_of(me) & -ASYNCRT_CPU_WARP,
+                   width = checker->inspection->threads - base;
     const unsigned present = width < ASYNCRT_CPU_WARP ? (1u << width) - 1 : ~0u;
     struct knowledge *warp = &checker->knowledge[base];
     word lanes[ASYNCRT_CPU_WARP], now = tick(checker);
@@ -73,7 +83,8 @@ void order_sync_warp(thread *me, unsigned mask) {
     for (unsigned lane = 0; lane < ASYNCRT_CPU_WARP; lane++) {
         lanes[lane] = mask >> lane & 1 ? now : 0;
         for (unsigned rest = lanes[lane] ? 0 : mask & present; rest; rest &= rest - 1)
-            if (warp[__builtin_ctz(rest)].lanes[lane] > lanes[lane]) lanes[lane] = warp[__builtin_ctz(rest)].lanes[lane];
+            if (warp[__builtin_ctz(rest)].lanes[lane] > lanes[lane])
+                lanes[lane] = warp[__builtin_ctz(rest)].lanes[lane];
     }
     for (unsigned rest = checker->has_clocks ? mask & present : 0; rest; rest &= rest - 1)
         clock_join(&acquired, warp[__builtin_ctz(rest)].acquired);
@@ -91,13 +102,17 @@ void order_sync_warp(thread *me, unsigned mask) {
 static void hand_on(thread *me, struct clock **to) {
     struct checker *checker = checker_of(me);
     const struct knowledge *known = knowledge_of(me);
-    const word block = checker->quick.block_began, barrier = checker->quick.barrier_passed, now = tick(checker);
+    const word block = checker->quick.block_began, barrier = checker->quick.barrier_passed,
+               now = tick(checker);
     clock_join(to, checker->acquired);
     clock_join(to, known->acquired);
     if (barrier > block) clock_advance(to, block | WHOLE_BLOCK, barrier);
     const thread *warp = me - rank_of(me) % ASYNCRT_CPU_WARP;
-    for (unsigned lane = 0; lane < ASYNCRT_CPU_WARP && warp + lane < checker->quick.threads + checker->inspection->threads; lane++)
-        if (known->lanes[lane] > barrier) clock_advance(to, block | warp[lane].rank, known->lanes[lane]);
+    for (unsigned lane = 0; lane < ASYNCRT_CPU_WARP &&
+                            warp + lane < checker->quick.threads + checker->inspection->threads;
+         lane++)
+        if (known->lanes[lane] > barrier)
+            clock_advance(to, block | warp[lane].rank, known->lanes[lane]);
     clock_advance(to, block | me->rank, now);
     me->stamp = now | me->rank;
     checker->has_clocks = true;
@@ -120,14 +135,15 @@ static void release(thread *me, struct clock *clock, struct news *news) {
 }
 
 static void acquire(thread *me, const struct news *news) {
-    if (has_heard(knowledge_of(me)->acquired, news) || has_heard(checker_of(me)->acquired, news)) return;
+    if (has_heard(knowledge_of(me)->acquired, news) || has_heard(checker_of(me)->acquired, news))
+        return;
     clock_join(&knowledge_of(me)->acquired, news->clock);
     checker_of(me)->has_clocks = true;
     me->checker->has_finer_order = true;
 }
 
-/* Even with no fence, a thread that has seen a flag's value comes after the writes to that flag. So the
- * last block to count itself in may reset the count. */
+/* Even with no fence, a thread that has seen a flag's value comes after the writes to that flag. So
+ * the last block to count itself in may reset the count. */
 void order_observe(thread *me, const void *at, word version) {
     if (order_has_observed(me, at, version)) return;
     clock_advance(&knowledge_of(me)->acquired, OBSERVATION + KEY_STEP * (uintptr_t)at, version);
@@ -136,7 +152,8 @@ void order_observe(thread *me, const void *at, word version) {
 
 bool order_has_observed(const thread *me, const void *at, word version) {
     const uint64_t key = OBSERVATION + KEY_STEP * (uintptr_t)at;
-    return clock_time(knowledge_of(me)->acquired, key) == version || clock_time(checker_of(me)->acquired, key) == version;
+    return clock_time(knowledge_of(me)->acquired, key) == version ||
+           clock_time(checker_of(me)->acquired, key) == version;
 }
 
 /* Printing and hostcalls go through the channel too, and promise no order. */
@@ -145,8 +162,9 @@ static bool is_a_message(const struct access *access) {
     return (uintptr_t)access->at - (uintptr_t)channel < offsetof(struct asyncrt_channel, signals);
 }
 
-/* A grid's sync counts arrivals in one word, whose top bit changes with the last of them. Its rounds
- * are kept apart, or a block that is slow to leave one would learn what others did in the next. */
+/* A grid's sync counts arrivals in one word, whose top bit changes with the last of them. Its
+ * rounds are kept apart, or a block that is slow to leave one would learn what others did in the
+ * next. */
 static uint64_t key_of(const struct access *access, bool writes) {
     const struct asyncrt_cpu_grid_barrier *barrier = checker_of(access->me)->block->grid_barrier;
     bool is_barrier = barrier && access->at == (const unsigned char *)&barrier->arrived;
@@ -157,7 +175,8 @@ void order_access(const struct access *access) {
     struct checker *checker = checker_of(access->me);
     const struct knowledge *known = knowledge_of(access->me);
     const bool is_block_only = access->site.record & ASYNCRT_CPU_BLOCK_ONLY;
-    struct table *flags = is_shared(access->region) ? &checker->meetings : &checker->inspection->flags;
+    struct table *flags =
+        is_shared(access->region) ? &checker->meetings : &checker->inspection->flags;
     if (is_a_message(access)) return;
     if (access->site.how & ASYNCRT_CPU_RELEASES) order_fence(access->me, is_block_only);
 

@@ -19,10 +19,12 @@ struct cell {
     word record;
 };
 
-void history_begin(struct history *history, const unsigned char *start, uint64_t size, bool is_shared) {
+void history_begin(struct history *history, const unsigned char *start, uint64_t size,
+                   bool is_shared) {
     unsigned lead = (uintptr_t)start % WIDEST_CELL;
-    *history = (struct history){{.start = start - lead, .own = is_shared ? 0 : -1ull, .least_bytes = UINT_MAX},
-                                .size = (lead + size + WIDEST_CELL - 1) & -WIDEST_CELL};
+    *history = (struct history){
+        {.start = start - lead, .own = is_shared ? 0 : -1ull, .least_bytes = UINT_MAX},
+        .size = (lead + size + WIDEST_CELL - 1) & -WIDEST_CELL};
 }
 
 void history_end(struct history *history) {
@@ -43,12 +45,16 @@ static void refine(struct history *history, unsigned shift) {
     history->quick.second_reads = slot(history, SECOND_READ, 0);
     for (unsigned kind = 0; old.cells && kind < (old.has_strong ? KINDS : STRONG_WRITE); kind++)
         for (uint64_t index = 0; index < old.cells; index++)
-            for (unsigned part = 0; *slot(&old, kind, index) && part < 1u << (old.quick.shift - shift); part++)
-                *slot(history, kind, index << (old.quick.shift - shift) | part) = *slot(&old, kind, index);
+            for (unsigned part = 0;
+                 *slot(&old, kind, index) && part < 1u << (old.quick.shift - shift); part++)
+                *slot(history, kind, index << (old.quick.shift - shift) | part) =
+                    *slot(&old, kind, index);
     history_end(&old);
 }
 
-static word *at(const struct cell *cell, unsigned kind) { return slot(cell->history, kind, cell->index); }
+static word *at(const struct cell *cell, unsigned kind) {
+    return slot(cell->history, kind, cell->index);
+}
 
 static const unsigned char *start_of(const struct cell *cell) {
     return cell->history->quick.start + (cell->index << cell->history->quick.shift);
@@ -81,8 +87,8 @@ static void report_race(const struct cell *cell, word record, unsigned kind) {
     post_finding(inspection_of(cell));
 }
 
-/* Whether two strong accesses, in no order, are as they should be. Volatile ones are meant for flags:
- * data needs order all the same. The library's own is in memory that has no tag. */
+/* Whether two strong accesses, in no order, are as they should be. Volatile ones are meant for
+ * flags: data needs order all the same. The library's own is in memory that has no tag. */
 static bool may_meet(const struct cell *cell, word record, bool is_write) {
     const word own = cell->record, block_bits = -1ull << inspection_of(cell)->block_shift;
     bool one_reads = !is_write || !(cell->access->site.how & ASYNCRT_CPU_WRITES);
@@ -94,7 +100,8 @@ static void compare_pair(const struct cell *cell, unsigned first) {
     bool are_strong = cell->access->site.how & ASYNCRT_CPU_STRONG && first >= STRONG_WRITE;
     for (unsigned kind = first; kind < first + 2; kind++) {
         word record = *at(cell, kind);
-        if (record && !(are_strong && may_meet(cell, record, first == STRONG_WRITE)) && !follows(cell, record))
+        if (record && !(are_strong && may_meet(cell, record, first == STRONG_WRITE)) &&
+            !follows(cell, record))
             report_race(cell, record, kind);
     }
 }
@@ -132,11 +139,13 @@ static bool echo(const struct cell *cell) {
     bool is_echoed = *write & ASYNCRT_CPU_ECHOED;
     if ((*write | cell->record) & ASYNCRT_CPU_DEPENDENT) return false;
     /* In shared memory a barrier is after them all. */
-    if ((!is_echoed || (!cell->history->quick.own && *write < checker->barrier_passed)) && follows(cell, *write))
+    if ((!is_echoed || (!cell->history->quick.own && *write < checker->barrier_passed)) &&
+        follows(cell, *write))
         return false;
     if (!asyncrt_cpu_is_own(checker, *write, cell->record)) {
         struct array *all = &inspection_of(cell)->echoes;
-        *(struct echo *)array_append(all, sizeof(struct echo)) = (struct echo){*write, is_echoed ? *echoes : 0};
+        *(struct echo *)array_append(all, sizeof(struct echo)) =
+            (struct echo){*write, is_echoed ? *echoes : 0};
         *echoes = all->count;
     }
     *write = cell->record | ASYNCRT_CPU_ECHOED;
@@ -147,7 +156,8 @@ static void check_cell(const struct cell *cell, bool changes_nothing) {
     const unsigned how = cell->access->site.how;
     const bool writes = how & ASYNCRT_CPU_WRITES;
     if (cell->history->has_strong) {
-        if (how & ASYNCRT_CPU_STRONG || !order_has_observed(cell->access->me, start_of(cell), *at(cell, VERSION)))
+        if (how & ASYNCRT_CPU_STRONG ||
+            !order_has_observed(cell->access->me, start_of(cell), *at(cell, VERSION)))
             compare_pair(cell, STRONG_WRITE);
         if (writes) compare_pair(cell, STRONG_READ);
     }
@@ -161,19 +171,23 @@ static void check_cell(const struct cell *cell, bool changes_nothing) {
     } else if (!(changes_nothing && echo(cell))) {
         compare_write(cell);
         word *write = at(cell, WRITE);
-        *write = asyncrt_cpu_flagged(cell->access->me->checker, cell->record, *write, *at(cell, READ), changes_nothing);
+        *write = asyncrt_cpu_flagged(cell->access->me->checker, cell->record, *write,
+                                     *at(cell, READ), changes_nothing);
     }
-    if (how & ASYNCRT_CPU_OBSERVES) order_observe(cell->access->me, start_of(cell), *at(cell, VERSION));
+    if (how & ASYNCRT_CPU_OBSERVES)
+        order_observe(cell->access->me, start_of(cell), *at(cell, VERSION));
 }
 
 static struct cell first_cell(const struct access *access, word record) {
     struct history *history = (struct history *)access->region->history;
-    return (struct cell){access, history, (access->at - history->quick.start) >> history->quick.shift, record};
+    return (struct cell){access, history,
+                         (access->at - history->quick.start) >> history->quick.shift, record};
 }
 
 word races_check(const struct access *access) {
     struct history *history = (struct history *)access->region->history;
-    const unsigned how = access->site.how, fitting = __builtin_ctz((uintptr_t)access->at | access->size | WIDEST_CELL);
+    const unsigned how = access->site.how,
+                   fitting = __builtin_ctz((uintptr_t)access->at | access->size | WIDEST_CELL);
     if (!history->cells || fitting < history->quick.shift) refine(history, fitting);
     const unsigned width = 1 << history->quick.shift;
     history->has_strong |= how & ASYNCRT_CPU_STRONG;
@@ -182,11 +196,14 @@ word races_check(const struct access *access) {
     word record = stamp_of(access->me) | access->site.record;
     /* The end of time, which no barrier comes after. */
     if (how & ASYNCRT_CPU_ASYNCHRONOUS)
-        record |= (access->me->checker->stamp_bits & ~access->me->checker->thread_bits) | ASYNCRT_CPU_IN_FLIGHT;
+        record |= (access->me->checker->stamp_bits & ~access->me->checker->thread_bits) |
+                  ASYNCRT_CPU_IN_FLIGHT;
     struct cell cell = first_cell(access, record);
     for (unsigned offset = 0; offset < access->size; offset += width, cell.index++)
-        check_cell(&cell, access->value && !memcmp(access->at + offset, access->value + offset, width));
-    history->quick.simple_bytes = history->has_strong || history->quick.has_second_reads ? 0 : width;
+        check_cell(&cell,
+                   access->value && !memcmp(access->at + offset, access->value + offset, width));
+    history->quick.simple_bytes =
+        history->has_strong || history->quick.has_second_reads ? 0 : width;
     return record;
 }
 
@@ -199,7 +216,8 @@ static bool land(word *record, word in_flight, word landed) {
 
 void races_land(const struct access *copy, word in_flight, word landed) {
     struct cell cell = first_cell(copy, in_flight);
-    for (uint64_t end = cell.index + (copy->size >> cell.history->quick.shift); cell.index < end; cell.index++) {
+    for (uint64_t end = cell.index + (copy->size >> cell.history->quick.shift); cell.index < end;
+         cell.index++) {
         land(at(&cell, WRITE), in_flight, landed);
         for (struct echo *each = first_echo(&cell); each; each = echo_at(&cell, each->next))
             land(&each->record, in_flight, landed);

@@ -14,8 +14,8 @@ struct stray {
     region *region;
 };
 
-static struct asyncrt_cpu_history *add_history(struct inspection *inspection, const unsigned char *start,
-                                               uint64_t size) {
+static struct asyncrt_cpu_history *add_history(struct inspection *inspection,
+                                               const unsigned char *start, uint64_t size) {
     struct history *history = zeros_take(sizeof *history);
     *(struct history **)array_append(&inspection->histories, sizeof history) = history;
     history_begin(history, start, size, false);
@@ -31,17 +31,20 @@ static void add_histories(struct inspection *inspection) {
     const size_t bytes = inspection->region_count * sizeof(region *);
     region **global = zeros_take(bytes);
     size_t count = 0;
-    for (region *each = inspection->regions; each < inspection->regions + inspection->region_count; each++)
+    for (region *each = inspection->regions; each < inspection->regions + inspection->region_count;
+         each++)
         if (each->space == ASYNCRT_CPU_GLOBAL && each->size) global[count++] = each;
     qsort(global, count, sizeof *global, by_start);
     for (size_t first = 0, next; first < count; first = next) {
         const unsigned char *start = global[first]->start, *end = start + 1;
         bool is_writable = false;
         for (next = first; next < count && global[next]->start < end; next++) {
-            if (global[next]->start + global[next]->size > end) end = global[next]->start + global[next]->size;
+            if (global[next]->start + global[next]->size > end)
+                end = global[next]->start + global[next]->size;
             is_writable |= global[next]->is_writable;
         }
-        struct asyncrt_cpu_history *history = is_writable ? add_history(inspection, start, end - start) : NULL;
+        struct asyncrt_cpu_history *history =
+            is_writable ? add_history(inspection, start, end - start) : NULL;
         while (first < next) global[first++]->history = history;
     }
     zeros_give_back(global, bytes);
@@ -52,7 +55,8 @@ static size_t padded(size_t bytes) { return (bytes + 15) & -16; }
 void regions_begin(struct inspection *inspection, const void *arguments) {
     const struct asyncrt_cpu_module *module = inspection->module;
     const struct asyncrt_launch *launch = inspection->launch;
-    const size_t skipped = padded(launch->argument_bytes) + padded(launch->tensor_maps * sizeof(uint16_t));
+    const size_t skipped =
+        padded(launch->argument_bytes) + padded(launch->tensor_maps * sizeof(uint16_t));
     inspection->buffers = (const void *)((const char *)arguments + skipped);
     inspection->region_count = 1 + module->variable_count + launch->regions;
     for (inspection->region_room = 1; inspection->region_room < inspection->region_count;)
@@ -61,20 +65,32 @@ void regions_begin(struct inspection *inspection, const void *arguments) {
     inspection->strays.entry_bytes = sizeof(struct stray);
 
     word index = 1;
-    for (const struct asyncrt_cpu_variable *each = module->variables; index <= module->variable_count; each++, index++)
-        if (each->kernel < 0 || each->kernel == module->kernel) inspection->regions[index] = (region){
-            ASYNCRT_CPU_TAG(index), each->start, each->size, .space = each->space,
-            .is_writable = each->space != ASYNCRT_CPU_CONSTANT, .holds_records = true};
-    for (const struct asyncrt_region *each = inspection->buffers; index < inspection->region_count; each++, index++) {
+    for (const struct asyncrt_cpu_variable *each = module->variables;
+         index <= module->variable_count; each++, index++)
+        if (each->kernel < 0 || each->kernel == module->kernel)
+            inspection->regions[index] =
+                (region){ASYNCRT_CPU_TAG(index),
+                         each->start,
+                         each->size,
+                         .space = each->space,
+                         .is_writable = each->space != ASYNCRT_CPU_CONSTANT,
+                         .holds_records = true};
+    for (const struct asyncrt_region *each = inspection->buffers; index < inspection->region_count;
+         each++, index++) {
         const unsigned char *start = (const unsigned char *)each->address;
-        inspection->regions[index] = (region){
-            ASYNCRT_CPU_TAG(index), start, each->size, marks_of(start), .is_writable = each->is_writable,
-            .holds_records = each->holds_records};
+        inspection->regions[index] = (region){ASYNCRT_CPU_TAG(index),
+                                              start,
+                                              each->size,
+                                              marks_of(start),
+                                              .is_writable = each->is_writable,
+                                              .holds_records = each->holds_records};
     }
     add_histories(inspection);
 }
 
-static void forget_stray(void *entry) { zeros_give_back(((struct stray *)entry)->region, sizeof(region)); }
+static void forget_stray(void *entry) {
+    zeros_give_back(((struct stray *)entry)->region, sizeof(region));
+}
 
 void regions_end(struct inspection *inspection) {
     struct history **histories = inspection->histories.items;
@@ -98,9 +114,14 @@ void regions_enter(struct checker *checker) {
     const struct asyncrt_cpu_block *block = checker->block;
     const size_t size = inspection->module->dynamic_shared + block->shared_bytes;
     history_begin(&checker->shared_history, block->shared_window, size, true);
-    /* An access has this region only in the part that cooperative groups keep, whose order is theirs. */
-    checker->shared = (region){0, block->shared_window, size, zeros_take(size),
-                               .is_writable = true, .space = ASYNCRT_CPU_SHARED};
+    /* An access has this region only in the part that cooperative groups keep, whose order is
+     * theirs. */
+    checker->shared = (region){0,
+                               block->shared_window,
+                               size,
+                               zeros_take(size),
+                               .is_writable = true,
+                               .space = ASYNCRT_CPU_SHARED};
     memset(checker->shared.marks, ASYNCRT_CPU_WRITTEN, inspection->module->reserved_shared);
     checker->shared_taints = zeros_take(shared_taint_bytes(checker));
 
@@ -111,7 +132,8 @@ void regions_enter(struct checker *checker) {
     for (unsigned each = 0; each < inspection->launch->regions; each++) {
         uint32_t at = inspection->buffers[each].argument / sizeof(word);
         if (at < ASYNCRT_CPU_ARGUMENT_WORDS)
-            checker->quick.argument_tags[at] = regions[1 + inspection->module->variable_count + each].tag;
+            checker->quick.argument_tags[at] =
+                regions[1 + inspection->module->variable_count + each].tag;
     }
     for (region *each = regions; each < regions + inspection->region_count; each++) {
         if (!is_shared(each)) continue;
@@ -148,12 +170,15 @@ static const region *stray_at(struct inspection *inspection, const unsigned char
     unsigned char *part = (unsigned char *)((uintptr_t)at & -(uintptr_t)STRAY_BYTES), *marks;
     unsigned char *page = (unsigned char *)((uintptr_t)at & -page_bytes);
     for (int is_part = 0; is_part < 2; is_part++) {
-        const struct stray *known = table_find(&inspection->strays, (uintptr_t)(is_part ? part : page));
+        const struct stray *known =
+            table_find(&inspection->strays, (uintptr_t)(is_part ? part : page));
         if (known && holds(known->region, at, 1)) return known->region;
     }
     if ((marks = marks_of(part)))
-        return add_stray(inspection, (region){0, part, STRAY_BYTES, marks, add_history(inspection, part, STRAY_BYTES), 0, 0, 0});
-    if (!page || marks_lie_at(at) || msync(page, page_bytes, MS_ASYNC)) return NULL; /* not mapped */
+        return add_stray(inspection, (region){0, part, STRAY_BYTES, marks,
+                                              add_history(inspection, part, STRAY_BYTES), 0, 0, 0});
+    if (!page || marks_lie_at(at) || msync(page, page_bytes, MS_ASYNC))
+        return NULL; /* not mapped */
     return add_stray(inspection, (region){.start = page, .size = page_bytes});
 }
 
@@ -163,7 +188,8 @@ const region *region_at(struct checker *checker, const unsigned char *at, unsign
     if (found->is_writable && holds(found, at, size)) return found;
     found = NULL;
     for (const region *each = regions; each < regions + inspection->region_count; each++)
-        if (each->space != ASYNCRT_CPU_LOCAL && holds(each, at, size) && !(found && found->is_writable))
+        if (each->space != ASYNCRT_CPU_LOCAL && holds(each, at, size) &&
+            !(found && found->is_writable))
             found = each;
     if (found) return checker->last_found = found;
     uint64_t in_window = (uintptr_t)at - (uintptr_t)checker->shared.start;

@@ -1,5 +1,6 @@
 /* What the rest of the CPU back end calls. cpu/sanitizer_abi.h, among the kernel headers, explains
- * the scheme. A sanitized launch runs one block at a time, so that it finds the same on every run. */
+ * the scheme. A sanitized launch runs one block at a time, so that it finds the same on every run.
+ */
 #ifndef ASYNCRT_CPU_SANITIZER_H
 #define ASYNCRT_CPU_SANITIZER_H
 
@@ -10,8 +11,10 @@
 struct inspection; /* of one launch */
 
 /* inspection.c. Each worker enters, and leaves after its last block. */
-struct inspection *inspection_begin(struct asyncrt_host *host, const struct asyncrt_cpu_kernel *kernel,
-                                    const struct asyncrt_launch *launch, const void *arguments, uint32_t lane);
+struct inspection *inspection_begin(struct asyncrt_host *host,
+                                    const struct asyncrt_cpu_kernel *kernel,
+                                    const struct asyncrt_launch *launch, const void *arguments,
+                                    uint32_t lane);
 void inspection_end(struct inspection *inspection);
 void inspection_enter(struct inspection *inspection, struct asyncrt_cpu_block *block);
 void inspection_leave(struct asyncrt_cpu_block *block);

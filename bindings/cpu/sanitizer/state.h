@@ -45,9 +45,18 @@ struct finding {
 };
 
 /* The kinds of record that a history has. Those of plain accesses come first. */
-enum { WRITE, READ, SECOND_READ, ECHOES, STRONG_WRITE, SECOND_STRONG_WRITE, STRONG_READ, SECOND_STRONG_READ,
-       VERSION, /* no record, but a count of the strong writes */
-       KINDS };
+enum {
+    WRITE,
+    READ,
+    SECOND_READ,
+    ECHOES,
+    STRONG_WRITE,
+    SECOND_STRONG_WRITE,
+    STRONG_READ,
+    SECOND_STRONG_READ,
+    VERSION, /* no record, but a count of the strong writes */
+    KINDS
+};
 
 struct history {
     struct asyncrt_cpu_history quick;
@@ -85,9 +94,9 @@ struct inspection {
 
 /* What a thread knows, and what it has left undone. */
 struct knowledge {
-    word lanes[ASYNCRT_CPU_WARP];         /* from __syncwarp: a stamp for each */
-    struct clock *acquired;               /* since the last barrier */
-    struct clock *fenced, *block_fenced;  /* what its next strong write hands on */
+    word lanes[ASYNCRT_CPU_WARP];        /* from __syncwarp: a stamp for each */
+    struct clock *acquired;              /* since the last barrier */
+    struct clock *fenced, *block_fenced; /* what its next strong write hands on */
     struct array copies;
     unsigned groups[2]; /* committed so far: ordinary ones, and bulk ones */
 };
@@ -146,14 +155,16 @@ void regions_begin(struct inspection *inspection, const void *arguments);
 void regions_end(struct inspection *inspection);
 void regions_enter(struct checker *checker);
 void regions_leave(struct checker *checker);
-const region *region_at(struct checker *checker, const unsigned char *at, unsigned size); /* or NULL */
+const region *region_at(struct checker *checker, const unsigned char *at,
+                        unsigned size); /* or NULL */
 
 /* marks.c */
 unsigned char *marks_of(const void *at); /* or NULL */
 bool marks_lie_at(const void *at);
 
 /* accesses.c */
-int check_access(thread *me, const unsigned char *at, word tag, site site, unsigned size, const void *value);
+int check_access(thread *me, const unsigned char *at, word tag, site site, unsigned size,
+                 const void *value);
 int check_reach(thread *me, const unsigned char *at, word tag, site site, unsigned size);
 
 /* taints.c. The first two pass shades between the checker and memory. */
@@ -163,7 +174,8 @@ int taints_use(thread *me, word taint, unsigned place, unsigned how);
 extern const size_t LOCAL_SHADE_BYTES;
 
 /* races.c */
-void history_begin(struct history *history, const unsigned char *start, uint64_t size, bool is_shared);
+void history_begin(struct history *history, const unsigned char *start, uint64_t size,
+                   bool is_shared);
 void history_end(struct history *history);
 word races_check(const struct access *access); /* returns the record that it left */
 void races_land(const struct access *copy, word in_flight, word landed);

@@ -30,9 +30,12 @@ static word *shared_taint(const struct access *access, const unsigned char *at) 
 
 static word fresh_taint(const struct access *access, const unsigned char *at) {
     const region *region = access->region;
-    uint64_t offset = access->at - region->start, before = offset < MOST_PADDING ? offset : MOST_PADDING;
-    bool follows_a_member = memchr(region->marks + offset - before, ASYNCRT_CPU_WRITTEN, before + access->size);
-    word place = place_of(access->site) >> (ADDRESS_SHIFT - PLACE_SHIFT) ? 0 : place_of(access->site);
+    uint64_t offset = access->at - region->start,
+             before = offset < MOST_PADDING ? offset : MOST_PADDING;
+    bool follows_a_member =
+        memchr(region->marks + offset - before, ASYNCRT_CPU_WRITTEN, before + access->size);
+    word place =
+        place_of(access->site) >> (ADDRESS_SHIFT - PLACE_SHIFT) ? 0 : place_of(access->site);
     word element = __builtin_ctz(access->site.element | 32) + 1;
     return (word)(uintptr_t)at << ADDRESS_SHIFT | place << PLACE_SHIFT | element << ELEMENT_SHIFT |
            follows_a_member * ASYNCRT_CPU_MAY_BE_PADDING;
@@ -47,14 +50,16 @@ static word taint_at(const struct access *access, const unsigned char *at, unsig
         else sound |= size > 8 ? ASYNCRT_CPU_SOUND_BYTES : 1u << each;
     }
     if (sound == ASYNCRT_CPU_SOUND_BYTES) return 0;
-    return sound | (marks[first] == ASYNCRT_CPU_TAINTED ? *shared_taint(access, at + first) : fresh_taint(access, at));
+    return sound | (marks[first] == ASYNCRT_CPU_TAINTED ? *shared_taint(access, at + first)
+                                                        : fresh_taint(access, at));
 }
 
 void taints_load(const struct access *access) {
     struct checker *checker = checker_of(access->me);
     struct asyncrt_cpu_shade *shade = checker->quick.shades;
     const unsigned size = access->site.element;
-    for (const unsigned char *at = access->at, *end = at + access->size; at < end; at += size, shade++) {
+    for (const unsigned char *at = access->at, *end = at + access->size; at < end;
+         at += size, shade++) {
         *shade = (struct asyncrt_cpu_shade){0};
         if (access->region->marks) {
             shade->taint = taint_at(access, at, end - at < size ? end - at : size);
@@ -71,10 +76,13 @@ static void store_local(const struct access *access) {
     const unsigned size = access->site.element;
     for (unsigned offset = 0; access->value && offset < access->size; offset += size, shade++) {
         uintptr_t address = (uintptr_t)access->at + offset;
-        struct local_shade *kept = shade->taint || shade->tag ? table_add(&checker->locals, address)
-                                                              : table_find(&checker->locals, address);
+        struct local_shade *kept = shade->taint || shade->tag
+                                       ? table_add(&checker->locals, address)
+                                       : table_find(&checker->locals, address);
         checker->quick.has_local_shades |= kept != NULL;
-        if (kept) *kept = (struct local_shade){address, bits_at(access->value + offset, size), *shade, size};
+        if (kept)
+            *kept =
+                (struct local_shade){address, bits_at(access->value + offset, size), *shade, size};
     }
 }
 
@@ -88,7 +96,9 @@ static void check_result(const struct access *access) {
     word first = 0;
     bool is_all_tainted = true;
     for (unsigned offset = 0; offset < access->size; offset++) {
-        word taint = is_tainted(access, offset) ? access->me->checker->shades[offset / access->site.element].taint : 0;
+        word taint = is_tainted(access, offset)
+                         ? access->me->checker->shades[offset / access->site.element].taint
+                         : 0;
         is_all_tainted &= taint && !(taint & ASYNCRT_CPU_MAY_BE_PADDING);
         first = first ? first : taint;
     }
@@ -102,7 +112,8 @@ void taints_store(const struct access *access) {
     if (region->space == ASYNCRT_CPU_LOCAL) return store_local(access);
     unsigned char *marks = region->marks ? region->marks + (access->at - region->start) : NULL;
     word any = 0;
-    for (unsigned each = 0; each * access->site.element < access->size; each++) any |= shades[each].taint;
+    for (unsigned each = 0; each * access->site.element < access->size; each++)
+        any |= shades[each].taint;
     if (marks) memset(marks, ASYNCRT_CPU_WRITTEN, access->size);
     if (!any) return;
     if (!is_shared(region)) check_result(access);
@@ -110,7 +121,8 @@ void taints_store(const struct access *access) {
         if (!is_tainted(access, offset)) continue;
         marks[offset] = is_shared(region) ? ASYNCRT_CPU_TAINTED : ASYNCRT_CPU_UNWRITTEN;
         if (is_shared(region))
-            *shared_taint(access, access->at + offset) = shades[offset / access->site.element].taint & ~(word)ASYNCRT_CPU_SOUND_BYTES;
+            *shared_taint(access, access->at + offset) =
+                shades[offset / access->site.element].taint & ~(word)ASYNCRT_CPU_SOUND_BYTES;
     }
 }
 
@@ -118,8 +130,10 @@ void taints_store(const struct access *access) {
 static void find_source(const struct checker *checker, struct access *load, word taint) {
     const region *regions = checker->quick.regions;
     for (const region *each = regions + checker->inspection->region_count; each-- > regions;) {
-        uint64_t offset = ((taint >> ADDRESS_SHIFT) - (uintptr_t)each->start) << ADDRESS_SHIFT >> ADDRESS_SHIFT;
-        if (each->marks && offset < each->size) load->region = each, load->at = each->start + offset;
+        uint64_t offset =
+            ((taint >> ADDRESS_SHIFT) - (uintptr_t)each->start) << ADDRESS_SHIFT >> ADDRESS_SHIFT;
+        if (each->marks && offset < each->size)
+            load->region = each, load->at = each->start + offset;
     }
 }
 
@@ -129,7 +143,8 @@ int taints_use(thread *me, word taint, unsigned place, unsigned how) {
     if (may_report(inspection, UNWRITTEN)) {
         unsigned loaded_at = (taint & ((1u << ADDRESS_SHIFT) - 1)) >> PLACE_SHIFT;
         unsigned element = 1 << ((taint >> ELEMENT_SHIFT & 7) - 1);
-        struct access load = {me, .site = {loaded_at << ASYNCRT_CPU_FLAG_BITS, ASYNCRT_CPU_READS, element, 1}};
+        struct access load = {
+            me, .site = {loaded_at << ASYNCRT_CPU_FLAG_BITS, ASYNCRT_CPU_READS, element, 1}};
         find_source(checker, &load, taint);
         report_access(&load, UNWRITTEN)->other = (struct party){.place = place, .how = how};
         post_finding(inspection);

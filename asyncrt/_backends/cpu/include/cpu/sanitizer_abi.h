@@ -3,8 +3,8 @@
  * Beside its value, each register has a *shade*: where the value came from.
  *
  * A pointer's *tag* names the region that it was derived from, so an overrun is seen even where it
- * lands in another. Tags are added and subtracted as their values are: that of `b + (a - b)` is a's.
- * They are sparse, so what names no region is left to be judged by its address.
+ * lands in another. Tags are added and subtracted as their values are: that of `b + (a - b)` is
+ * a's. They are sparse, so what names no region is left to be judged by its address.
  *
  * A *taint* says that some of a value's bytes come from memory that nothing wrote, and which load
  * fetched them. It travels with the value, and is a mistake only when that is used.
@@ -25,8 +25,10 @@ struct asyncrt_cpu_shade {
 
 /* A tag's upper half is the start of a local array, which differs from one call to the next. */
 enum { ASYNCRT_CPU_REGIONS = 1 << 16 };
-#define ASYNCRT_CPU_TAG(index)                                                                     \
-    ((index) | ((((index) * 0x9e3779b97f4a7c15ull >> 29) * (index) * 0xbf58476d1ce4e5b9ull >> 48 | 1) << 16))
+#define ASYNCRT_CPU_TAG(index)                                                              \
+    ((index) |                                                                              \
+     ((((index) * 0x9e3779b97f4a7c15ull >> 29) * (index) * 0xbf58476d1ce4e5b9ull >> 48 | 1) \
+      << 16))
 
 /* Of a taint: a bit for each byte that is sound, and one if the load may have been of padding. */
 enum { ASYNCRT_CPU_SOUND_BYTES = 0xff, ASYNCRT_CPU_MAY_BE_PADDING = 0x100 };
@@ -41,9 +43,9 @@ enum {
 
 /* A record's flags. */
 enum {
-    ASYNCRT_CPU_IN_FLIGHT = 1,  /* an asynchronous copy that has not been waited for */
-    ASYNCRT_CPU_ECHOED = 2,     /* other threads, in no order with this one, stored the same value */
-    ASYNCRT_CPU_DEPENDENT = 4,  /* its thread had just read the bytes, or stored another value */
+    ASYNCRT_CPU_IN_FLIGHT = 1, /* an asynchronous copy that has not been waited for */
+    ASYNCRT_CPU_ECHOED = 2,    /* other threads, in no order with this one, stored the same value */
+    ASYNCRT_CPU_DEPENDENT = 4, /* its thread had just read the bytes, or stored another value */
     ASYNCRT_CPU_BLOCK_ONLY = 4, /* in the records of strong accesses, as is the next */
     ASYNCRT_CPU_VOLATILE = 8,   /* a volatile store, or a volatile load that decides no branch */
     ASYNCRT_CPU_FLAG_BITS = 4
@@ -64,7 +66,7 @@ enum {
 
 /* All that is constant of an access. It travels in one register. */
 struct asyncrt_cpu_site {
-    unsigned record;       /* the place and the flags */
+    unsigned record; /* the place and the flags */
     unsigned short how;
     unsigned char element; /* the bytes that each shade stands for */
     unsigned char alignment;
@@ -72,7 +74,13 @@ struct asyncrt_cpu_site {
 
 enum { ASYNCRT_CPU_MOST_SHADES = 8 };
 
-enum { ASYNCRT_CPU_GLOBAL, ASYNCRT_CPU_SHARED, ASYNCRT_CPU_DYNAMIC_SHARED, ASYNCRT_CPU_LOCAL, ASYNCRT_CPU_CONSTANT };
+enum {
+    ASYNCRT_CPU_GLOBAL,
+    ASYNCRT_CPU_SHARED,
+    ASYNCRT_CPU_DYNAMIC_SHARED,
+    ASYNCRT_CPU_LOCAL,
+    ASYNCRT_CPU_CONSTANT
+};
 
 struct asyncrt_cpu_variable {
     const char *name;
@@ -125,8 +133,8 @@ struct asyncrt_cpu_checker;
 
 struct asyncrt_cpu_thread {
     struct asyncrt_cpu_checker *checker;
-    asyncrt_cpu_word rank;    /* as in a record */
-    asyncrt_cpu_word stamp;   /* as of its last synchronization, other than a barrier */
+    asyncrt_cpu_word rank;       /* as in a record */
+    asyncrt_cpu_word stamp;      /* as of its last synchronization, other than a barrier */
     asyncrt_cpu_word offered[2]; /* the taints of its last two shuffles */
     unsigned shuffles, warp_place;
 };
@@ -170,7 +178,7 @@ struct asyncrt_cpu_checker {
     asyncrt_cpu_word barriers_behind; /* which some thread of the block can no longer come to */
     unsigned barrier_place, barrier_round;
     unsigned has_local_shades; /* a pointer or a tainted value has been stored in local memory */
-    unsigned has_finer_order; /* something other than barriers orders the block's threads */
+    unsigned has_finer_order;  /* something other than barriers orders the block's threads */
     const unsigned *is_ending; /* a thread was ended, so another may be waiting in vain */
     const struct asyncrt_cpu_checks *checks;
     struct asyncrt_cpu_shade shades[ASYNCRT_CPU_MOST_SHADES];
@@ -199,8 +207,8 @@ static inline int asyncrt_cpu_is_plainly_before(const struct asyncrt_cpu_checker
            asyncrt_cpu_is_own(checker, record, stamp);
 }
 
-/* Of many reads in no order, two are kept, as far apart as can be: in two blocks, or else two warps.
- * A write that follows both, by barriers, then follows all. */
+/* Of many reads in no order, two are kept, as far apart as can be: in two blocks, or else two
+ * warps. A write that follows both, by barriers, then follows all. */
 static inline int asyncrt_cpu_is_farther(const struct asyncrt_cpu_checker *checker,
                                          asyncrt_cpu_word first, asyncrt_cpu_word second,
                                          asyncrt_cpu_word record) {

@@ -9,7 +9,8 @@ namespace asyncrt::ptx::sanitizer {
 
 // These two go around a block's barrier. Only some barriers must be the same for all threads.
 ASYNCRT_PTX_INLINE u32 reach_barrier(thread* me, u32 place, bool is_aligned) {
-    if (is_aligned && cpu::checker->barrier_place != place) cpu::checker->checks->reach_barrier(me, place);
+    if (is_aligned && cpu::checker->barrier_place != place)
+        cpu::checker->checks->reach_barrier(me, place);
     return cpu::checker->barrier_round;
 }
 
@@ -21,8 +22,12 @@ ASYNCRT_PTX_INLINE void pass_barrier(thread* me, u32 round, u32 place, u64 bit) 
 ASYNCRT_PTX_INLINE u64 round_of(u32 number) {
     return u64(2 + named_barrier(number).round % 2) << 60 | number % ASYNCRT_CPU_BARRIERS;
 }
-ASYNCRT_PTX_INLINE u64 phase_of(const byte* at, u32 phase) { return u64(4 + phase % 2) << 60 | u64(at); }
-ASYNCRT_PTX_INLINE u64 present_phase(const byte* at) { return phase_of(at, mbarrier::phase_of(load<u64>(at))); }
+ASYNCRT_PTX_INLINE u64 phase_of(const byte* at, u32 phase) {
+    return u64(4 + phase % 2) << 60 | u64(at);
+}
+ASYNCRT_PTX_INLINE u64 present_phase(const byte* at) {
+    return phase_of(at, mbarrier::phase_of(load<u64>(at)));
+}
 
 ASYNCRT_PTX_INLINE void join_warp(thread* me, u32 mask, u32 place) {
     me->warp_place = place;
@@ -33,7 +38,8 @@ ASYNCRT_PTX_INLINE void join_warp(thread* me, u32 mask, u32 place) {
 }
 
 // The first lane to resume orders them all.
-static __attribute__((noinline, unused)) cpu::exchanged sync_warp(thread* me, u32 mask, u64 offer = 0) {
+static __attribute__((noinline, unused)) cpu::exchanged sync_warp(thread* me, u32 mask,
+                                                                  u64 offer = 0) {
     cpu::exchanged warp = cpu::exchange(mask, offer);
     if (warp.lane == u32(__builtin_ctz(warp.members))) cpu::checker->checks->sync_warp(me, mask);
     return warp;
@@ -41,10 +47,12 @@ static __attribute__((noinline, unused)) cpu::exchanged sync_warp(thread* me, u3
 
 // A lane may make its next shuffle before the others have read this one's taint, but not two more.
 template <shuffling Mode>
-static __attribute__((noinline)) u32 shuffle_shaded(thread* me, u32 a, u32 b, u32 c, u32 mask, pred& valid, u64& taint) {
+static __attribute__((noinline)) u32 shuffle_shaded(thread* me, u32 a, u32 b, u32 c, u32 mask,
+                                                    pred& valid, u64& taint) {
     const u32 lane = cpu::warp_lane(), turn = me->shuffles++ % 2;
     me->offered[turn] = taint;
-    const u64 got = shuffle<Mode>(a | u64(taint ? 1 + turn + 2 * lane : 0) << 32, b, c, mask, valid);
+    const u64 got =
+        shuffle<Mode>(a | u64(taint ? 1 + turn + 2 * lane : 0) << 32, b, c, mask, valid);
     const u32 slot = (got >> 32) - 1;
     taint = got >> 32 ? (me - lane + slot / 2)->offered[slot % 2] : 0;
     return got;
@@ -63,8 +71,9 @@ static __attribute__((noinline, unused)) u64 of_product(u64 a, u64 b, u64 sums) 
     return spread(common & 1 ? a : common ? b : sums);
 }
 
-// Each of the first lanes answers for one row of a tile. The lanes move it together, so a load is before
-// what any of them does next, and a store is after what they did. Reading a write still needs a sync.
+// Each of the first lanes answers for one row of a tile. The lanes move it together, so a load is
+// before what any of them does next, and a store is after what they did. Reading a write still
+// needs a sync.
 struct rows {
     const byte* own;
     u64 tag;
@@ -89,14 +98,16 @@ struct tile_store {
     byte before[128];
 
     __attribute__((noinline)) tile_store(thread* me, rows tile, u64 own_taint) : tile(tile) {
-        if (tile.has_own()) go_on_if(cpu::checker->checks->reach(me, tile.own, tile.tag, parts_of(tile.where), tile.size()));
+        if (tile.has_own())
+            go_on_if(cpu::checker->checks->reach(me, tile.own, tile.tag, parts_of(tile.where),
+                                                 tile.size()));
         taint = unanimous(sync_warp(me, ~0u, own_taint), warpSize);
         give_up_if_ending();
         if (tile.has_own()) __builtin_memcpy(before, tile.own, tile.size());
     }
 
     __attribute__((noinline)) void finish(thread* me) const {
-        set_shades(me, shade{taint, 0});
+        set_shades(shade{taint, 0});
         if (tile.has_own()) check(me, tile.own, tile.tag, tile.where, tile.size(), before);
     }
 };

@@ -1,5 +1,5 @@
-// The commonest cases of an access, which need not go to the engine. Each function here returns false
-// if it leaves the access to the engine, which may repeat what it did.
+// The commonest cases of an access, which need not go to the engine. Each function here returns
+// false if it leaves the access to the engine, which may repeat what it did.
 #pragma once
 
 #include "../memory.h"
@@ -9,7 +9,8 @@ namespace asyncrt::ptx::sanitizer {
 template <u32 Size> ASYNCRT_PTX_INLINE bool is_written(const byte* marks) {
     using word = typename whole<(Size < 8 ? Size : 8)>::type;
     word all = word(-1);
-    for (u32 at = 0; at < Size; at += sizeof all) all &= reinterpret_cast<const unaligned<word>*>(marks + at)->value;
+    for (u32 at = 0; at < Size; at += sizeof all)
+        all &= reinterpret_cast<const unaligned<word>*>(marks + at)->value;
     return all == word(-1);
 }
 
@@ -18,7 +19,8 @@ ASYNCRT_PTX_INLINE bool is_inside(const asyncrt_cpu_region& region, u64 offset, 
     return offset < region.size && offset + Size <= region.size && u64(at) % Size == 0;
 }
 
-template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site, bool is_recorded) {
+template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, const byte* at,
+                                                        u64 tag, u32 site, bool is_recorded) {
     const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const u64 offset = at - region.start;
@@ -28,7 +30,9 @@ template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, 
     if (!history || !is_recorded) return true;
     if (history->least_bytes > Size) return false;
     const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me);
-    auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
+    auto follows = [&](u64 record) {
+        return asyncrt_cpu_is_plainly_before(checker, history, record, stamp);
+    };
     u64 cell = u64(at - history->start) >> history->shift;
     for (int rest = Size; rest > 0; rest -= history->least_bytes, cell++) {
         if (!follows(history->writes[cell])) return false;
@@ -47,20 +51,26 @@ template <u32 Size> ASYNCRT_PTX_INLINE bool record_read(asyncrt_cpu_thread* me, 
     return true;
 }
 
-template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, const byte* at, u64 tag, u32 site, T value) {
+template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, const byte* at,
+                                                        u64 tag, u32 site, T value) {
     constexpr u32 Size = sizeof value;
     const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const u64 offset = at - region.start;
-    if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.is_writable) return false;
+    if (region.tag != tag || !is_inside<Size>(region, offset, at) || !region.is_writable)
+        return false;
     const asyncrt_cpu_history* history = region.history;
     if (history->least_bytes > Size) return false;
     const u64 stamp = asyncrt_cpu_stamp(cpu::checker, me);
-    auto follows = [&](u64 record) { return asyncrt_cpu_is_plainly_before(checker, history, record, stamp); };
-    const u64 first = u64(at - history->start) >> history->shift, end = first + (Size >> history->shift);
+    auto follows = [&](u64 record) {
+        return asyncrt_cpu_is_plainly_before(checker, history, record, stamp);
+    };
+    const u64 first = u64(at - history->start) >> history->shift,
+              end = first + (Size >> history->shift);
     for (u64 cell = first; cell < end; cell++) {
         const u64 write = history->writes[cell];
-        if (write & ASYNCRT_CPU_ECHOED || !follows(write) || !follows(history->reads[cell])) return false;
+        if (write & ASYNCRT_CPU_ECHOED || !follows(write) || !follows(history->reads[cell]))
+            return false;
         if (history->has_second_reads && !follows(history->second_reads[cell])) return false;
     }
     const bool changes_nothing = !__builtin_memcmp(at, &value, Size);
@@ -72,7 +82,8 @@ template <class T> ASYNCRT_PTX_INLINE bool record_write(asyncrt_cpu_thread* me, 
 }
 
 // Local memory has no races and no marks.
-template <u32 Size> ASYNCRT_PTX_INLINE bool is_plain_local(const asyncrt_cpu_thread* me, const byte* at, u64 tag) {
+template <u32 Size>
+ASYNCRT_PTX_INLINE bool is_plain_local(const byte* at, u64 tag) {
     const asyncrt_cpu_checker* checker = cpu::checker;
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     return !checker->has_local_shades && region.tag == u32(tag) &&
@@ -80,19 +91,22 @@ template <u32 Size> ASYNCRT_PTX_INLINE bool is_plain_local(const asyncrt_cpu_thr
 }
 
 // Aims one of a short kernel's accesses at a buffer, which it has just been seen to reach.
-template <u32 Size> inline void aim(asyncrt_cpu_window& window, const asyncrt_cpu_checker* checker, u64 tag) {
+template <u32 Size>
+inline void aim(asyncrt_cpu_window& window, const asyncrt_cpu_checker* checker, u64 tag) {
     const asyncrt_cpu_region& region = checker->regions[tag & checker->region_mask];
     const asyncrt_cpu_history* history = region.history;
     if (region.tag != tag || !region.marks || (history && history->simple_bytes != Size)) return;
     const u64 skipped = -u64(region.start) % Size;
-    window = {tag, region.start + skipped, (region.size - skipped) / Size, region.marks + skipped, history};
+    window = {tag, region.start + skipped, (region.size - skipped) / Size, region.marks + skipped,
+              history};
     const u64 first = history ? u64(window.start - history->start) / Size : 0;
     if (history) window.writes = history->writes + first, window.reads = history->reads + first;
 }
 
 // The first thread to come to an element: all that an elementwise kernel has.
 template <u32 Size, bool Writes>
-ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const asyncrt_cpu_window& window, const byte* at, u64 tag, u32 site, bool is_recorded) {
+ASYNCRT_PTX_INLINE bool record_first(asyncrt_cpu_thread* me, const asyncrt_cpu_window& window,
+                                     const byte* at, u64 tag, u32 site, bool is_recorded) {
     const u64 offset = at - window.start, index = offset / Size;
     if (window.tag != tag || offset % Size || index >= window.count) return false;
     if (!Writes && !is_written<Size>(window.marks + offset)) return false;

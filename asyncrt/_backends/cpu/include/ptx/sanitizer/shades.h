@@ -70,8 +70,8 @@ template <int Bytes> ASYNCRT_PTX_INLINE u64 paired(u64 high, u64 low) {
     return with_bytes(spread(any_of(high, low)), (high ? half << Bytes : 0) | (low ? half : 0));
 }
 
-// A sound zero decides an `and`. A mask that only clears one run of bits is making room for a bit-field,
-// and a byte is as fine as taints go, so then the bytes that it touches count as sound.
+// A sound zero decides an `and`. A mask that only clears one run of bits is making room for a
+// bit-field, and a byte is as fine as taints go, so then the bytes that it touches count as sound.
 ASYNCRT_PTX_RARE __attribute__((const)) u64 of_masked(u64 taint, u64 mask, u64 all) {
     u64 bits = tainted_bits(taint) & mask;
     const u64 cleared = ~mask & all;
@@ -82,7 +82,8 @@ ASYNCRT_PTX_RARE __attribute__((const)) u64 of_masked(u64 taint, u64 mask, u64 a
 }
 
 template <class T> ASYNCRT_PTX_INLINE u64 of_and(u64 first, T a, u64 second, T b) {
-    if constexpr (__is_same(T, pred)) return (first || a) && (second || b) ? any_of(first, second) : 0;
+    if constexpr (__is_same(T, pred))
+        return (first || a) && (second || b) ? any_of(first, second) : 0;
     if (!first && !second) return 0;
     if (first && second) return bytewise(first, second);
     return of_masked(first | second, first ? b : a, T(-1));
@@ -94,7 +95,9 @@ template <class T> ASYNCRT_PTX_INLINE u64 of_or(u64 first, T a, u64 second, T b)
 }
 
 // Rounding a pointer down keeps its tag, and taking its low bits does not.
-template <class T> ASYNCRT_PTX_INLINE u64 tag_under(u64 tag, T mask) { return mask > T(-1) / 2 ? tag : 0; }
+template <class T> ASYNCRT_PTX_INLINE u64 tag_under(u64 tag, T mask) {
+    return mask > T(-1) / 2 ? tag : 0;
+}
 
 ASYNCRT_PTX_INLINE u64 local_tag(u64 tag, const byte* array) {
     return tag | u64(array - local_base()) << 32;
