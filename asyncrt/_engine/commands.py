@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import struct
 from collections.abc import Sequence
 
@@ -11,11 +12,19 @@ _ffi, _lib = native("core")
 _OPERANDS = struct.Struct("=IIQQQQ8x")
 _LAUNCH = struct.Struct("=II3III3HHHHB3BH2x")
 _TENSOR_MAP = struct.Struct("=Q5Q5IIIII")
-_REGION = struct.Struct("=QQI??10x")
+_REGION = struct.Struct("=QQI?B10x")
 _NO_ARGUMENT = 0xFFFFFFFF
 _STEP_OFFSET = _ffi.offsetof("struct asyncrt_command", "launch", "step")
 
 ARGUMENTS_OFFSET = _LAUNCH.size
+
+
+class Elements(enum.IntEnum):
+    """What a region holds."""
+
+    STRUCTS = _lib.ASYNCRT_STRUCTS
+    VECTORS = _lib.ASYNCRT_VECTORS
+    NUMBERS = _lib.ASYNCRT_NUMBERS
 
 
 def _padded(data: bytes) -> bytes:
@@ -40,10 +49,10 @@ def launch(
 
 
 def region(
-    address: int, size: int, argument: int | None, is_writable: bool, holds_records: bool
+    address: int, size: int, argument: int | None, is_writable: bool, elements: Elements
 ) -> bytes:
     offset = _NO_ARGUMENT if argument is None else argument
-    return _REGION.pack(address, size, offset, is_writable, holds_records)
+    return _REGION.pack(address, size, offset, is_writable, elements)
 
 
 def with_regions(launch: bytes, regions: bytes) -> bytes:

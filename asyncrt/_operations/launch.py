@@ -86,7 +86,7 @@ class KernelWork(Execution):
                 self._point(len(self.commands) + len(packed) - commands.ARGUMENTS_OFFSET, span)
             address, size = (span.address, span.size) if span else (0, 0)
             is_writable = bool(span and any(x.covers(span) for x in self.writes))
-            packed += commands.region(address, size, argument, is_writable, each.holds_records)
+            packed += commands.region(address, size, argument, is_writable, each.elements)
         self.commands = commands.with_regions(self.commands, packed)
         self.regions = [each.region() for each in given]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._compiler.image import ParameterInfo
+from .._engine.commands import Elements
 from .._resources.allocation import Span
 
 MAX_REGIONS = 1024  # so that a launch fits in its lane's ring
@@ -30,13 +31,13 @@ class Given(NamedTuple):
     position: int = 0
 
     @property
-    def holds_records(self) -> bool:
-        """Bytes may be those of any struct."""
-        pointer, dtype = self.parameter, self.dtype
-        if not (self.span and pointer and pointer.dtype) or pointer.layout:
-            return True
-        size = self.span.allocation.itemsize if dtype is None else dtype.itemsize
-        return size == 1 or pointer.alignment > size
+    def elements(self) -> Elements:
+        """Plain `char` and `void` may be the bytes of any struct."""
+        pointer = self.parameter
+        if not (self.span and pointer) or pointer.layout or pointer.dtype in (None, "char"):
+            return Elements.STRUCTS
+        size = self.span.allocation.itemsize if self.dtype is None else self.dtype.itemsize
+        return Elements.VECTORS if pointer.alignment > size else Elements.NUMBERS
 
     def region(self) -> Region:
         span, parameter, name = self.span, self.parameter, None

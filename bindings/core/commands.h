@@ -30,12 +30,15 @@ struct asyncrt_launch {
     uint16_t regions;   /* so many `struct asyncrt_region` follow the tensor maps' offsets */
 };
 
+/* What a region holds. Parts of a struct or a vector may rightly stay unwritten. */
+enum { ASYNCRT_STRUCTS, ASYNCRT_VECTORS, ASYNCRT_NUMBERS };
+
 /* For the CPU's sanitizer: a buffer or view that the launch was given. */
 struct asyncrt_region {
     uint64_t address, size;
     uint32_t argument;     /* the offset of the one that points there, or else past them all */
     uint8_t is_writable;
-    uint8_t holds_records; /* structs or vectors, parts of which may rightly stay unwritten */
+    uint8_t elements;
     uint8_t padding[10];
 };
 

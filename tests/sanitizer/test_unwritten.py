@@ -39,6 +39,14 @@ def test_a_value_is_followed_to_its_use(kernels, how):
         assert f":{kernels.line(['bound', 'index'][how])}\n" in str(error)
 
 
+def test_only_a_vectors_lane_may_be_copied_unwritten(kernels):
+    zeros = kernels.device.zeros
+    kernels.run("copy_vectors", zeros(8, "f4"), partly(kernels, 8, "f4", 7), block=2)
+    for kernel, dtype in ("vectors", "f4"), ("bytes", "u1"):
+        arguments = zeros(32, dtype), partly(kernels, 32, dtype, 4)
+        kernels.fails(UninitializedReadError, kernel, f"copy_{kernel}", *arguments, block=5)
+
+
 def test_an_atomic_uses_what_it_changes_unless_it_replaces_that(kernels):
     kernels.fails(UninitializedReadError, "accumulate", "accumulate", kernels.device.empty(1, "i4"))
     kernels.run("exchange", out := kernels.device.empty(2, "i4"))

@@ -5,6 +5,14 @@ __global__ void copy(int* out, const int* in) {
     out[threadIdx.x] = in[threadIdx.x];  // copy
 }
 
+__global__ void copy_bytes(unsigned char* out, const unsigned char* in) {
+    out[threadIdx.x] = in[threadIdx.x];  // bytes
+}
+
+__global__ void copy_vectors(float4* out, const float4* in) {
+    out[threadIdx.x] = in[threadIdx.x];  // vectors
+}
+
 __global__ void write_some(int* out, int count) {
     if (threadIdx.x < count) out[threadIdx.x] = 0xcdcdcdcd;
 }

@@ -177,11 +177,11 @@ void order_access(const struct access *access) {
     const bool is_block_only = access->site.record & ASYNCRT_CPU_BLOCK_ONLY;
     struct table *flags =
         is_shared(access->region) ? &checker->meetings : &checker->inspection->flags;
-    if (is_a_message(access)) return;
+    if (!checker->inspection->module->has_acquires || is_a_message(access)) return;
     if (access->site.how & ASYNCRT_CPU_RELEASES) order_fence(access->me, is_block_only);
 
     struct flag *flag = table_find(flags, key_of(access, false));
-    if (flag && access->site.how & ASYNCRT_CPU_READS) {
+    if (flag && (access->site.how & ASYNCRT_CPU_OBSERVES || !(access->site.how & ASYNCRT_CPU_WRITES))) {
         acquire(access->me, &flag->for_all);
         if (flag->block == checker->quick.block_began) acquire(access->me, &flag->for_block);
     }

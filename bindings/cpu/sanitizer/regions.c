@@ -74,7 +74,7 @@ void regions_begin(struct inspection *inspection, const void *arguments) {
                          each->size,
                          .space = each->space,
                          .is_writable = each->space != ASYNCRT_CPU_CONSTANT,
-                         .holds_records = true};
+                         .elements = ASYNCRT_STRUCTS};
     for (const struct asyncrt_region *each = inspection->buffers; index < inspection->region_count;
          each++, index++) {
         const unsigned char *start = (const unsigned char *)each->address;
@@ -83,7 +83,7 @@ void regions_begin(struct inspection *inspection, const void *arguments) {
                                               each->size,
                                               marks_of(start),
                                               .is_writable = each->is_writable,
-                                              .holds_records = each->holds_records};
+                                              .elements = each->elements};
     }
     add_histories(inspection);
 }
@@ -159,7 +159,7 @@ static bool holds(const region *region, const unsigned char *at, unsigned size) 
 static region *add_stray(struct inspection *inspection, region like) {
     struct stray *stray = table_add(&inspection->strays, (uintptr_t)like.start);
     if (!stray->region) stray->region = zeros_take(sizeof like);
-    like.is_writable = like.holds_records = true;
+    like.is_writable = true;
     *stray->region = like;
     return stray->region;
 }

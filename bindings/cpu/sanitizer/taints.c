@@ -95,14 +95,15 @@ static bool is_tainted(const struct access *access, unsigned offset) {
 static void check_result(const struct access *access) {
     word first = 0;
     bool is_all_tainted = true;
+    const bool has_padding = access->region->elements == ASYNCRT_STRUCTS || access->size < 8;
     for (unsigned offset = 0; offset < access->size; offset++) {
         word taint = is_tainted(access, offset)
                          ? access->me->checker->shades[offset / access->site.element].taint
                          : 0;
-        is_all_tainted &= taint && !(taint & ASYNCRT_CPU_MAY_BE_PADDING);
+        is_all_tainted &= taint && !(has_padding && taint & ASYNCRT_CPU_MAY_BE_PADDING);
         first = first ? first : taint;
     }
-    if (first && (is_all_tainted || !access->region->holds_records))
+    if (first && (is_all_tainted || access->region->elements == ASYNCRT_NUMBERS))
         taints_use(access->me, first, place_of(access->site), ASYNCRT_CPU_USED_AS_DATA);
 }
 

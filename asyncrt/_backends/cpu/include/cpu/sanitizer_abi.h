@@ -94,6 +94,7 @@ struct asyncrt_cpu_variable {
 struct asyncrt_cpu_module {
     const struct asyncrt_cpu_variable *variables;
     unsigned variable_count, place_count, reserved_shared, dynamic_shared;
+    int has_acquires; /* or else nobody would learn of what is released */
     int kernel; /* each has a copy of this struct */
 };
 
@@ -114,7 +115,7 @@ struct asyncrt_cpu_region {
     asyncrt_cpu_word size;
     unsigned char *marks;                /* null if all is written */
     struct asyncrt_cpu_history *history; /* null if nothing may write there */
-    unsigned char is_writable, holds_records, space;
+    unsigned char is_writable, elements, space;
 };
 
 /* The elements of the region that one access of a short kernel last went to. */

@@ -79,6 +79,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
     # CUDA's manual reads plainly the first value that a loop of compare-and-swaps expects.
     if it.has(*_ORDERED) or not (flows.expected.isdisjoint(registers) or _is_local(it)):
         how, flags = _strength(it)
+        it.shades.regions.has_acquires = True
         how += ["OBSERVES"] * _reads_a_flag(it)
         flags += ["VOLATILE"] * (it.has("volatile") and not _reads_a_flag(it))
         where = site(it, ["READS", *how], element, size, *flags)
@@ -105,7 +106,11 @@ def amend_store(it: Shaded, code: str) -> str:
 
 def amend_atomic(it: Shaded, code: str) -> str:
     (element, size), (how, flags) = _sizes(it, "b"), _strength(it)
-    how += ["REPLACES"] * it.has("exch") + ["OBSERVES"] * _reads_a_flag(it)
+    # Triton's atomics all acquire and release. Were each thread that only counts or sums to learn of
+    # all the others, a launch would take quadratic time.
+    observes = not it.shades.flows.acted_on.isdisjoint(map(it.shades.variable, it.results()))
+    it.shades.regions.has_acquires |= observes
+    how += ["REPLACES"] * it.has("exch") + ["OBSERVES"] * observes
     where = site(it, ["READS", "WRITES", *how], element, size, *flags)
     return (
         f"{check_addresses(it)}{it.use(it.taint(*it.sources), 'AS_DATA')}"

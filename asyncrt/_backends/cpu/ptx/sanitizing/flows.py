@@ -28,7 +28,7 @@ class Flows:
         self._copied = defaultdict[Variable, list[Variable]](list)
         self._loaded, self._pointers = set[Variable](), set[Variable]()
         self._guards, self._expected = set[Variable](), set[Variable]()
-        self._stored = set[Variable]()
+        self._stored, self._followed = set[Variable](), set[Variable]()
         # The compiler puts a function's local arrays in one variable, and finds each by an
         # `add.u64` to its address, whereas its other sums are `add.s64`.
         self.depots: dict[Variable, Variable] = {}  # by the register with that address
@@ -55,6 +55,7 @@ class Flows:
         self.deciding = reach(self._guards, self._sources)
         self.expected = reach(self._expected, self._copied)  # by a compare-and-swap
         self.passed_on = reach(self._stored, self._copied)  # to the block, or to another function
+        self.acted_on = reach(self._guards | self._stored | self._followed, self._sources)
 
     def _add(self, position: int, match: Match, scope: Scope) -> None:
         opcode, modifiers = match.entry.form.opcode, match.entry.modifiers
@@ -82,6 +83,7 @@ class Flows:
     def _add_load(self, match: Match, results: list[Variable], addresses: list[Variable]) -> None:
         space, type = (match.entry.modifiers.get(each, "") for each in ("space", "t"))
         is_argument = not self._arguments.isdisjoint(addresses)
+        self._followed.update(addresses if match.entry.form.opcode != "atom" else ())
         if not is_argument and space != "const":
             self._loaded.update(results)
         widths = ("64",) if is_argument else ("32", "64")

@@ -18,6 +18,7 @@ class Regions:
         self._name, self._lines = request.name, request.text.split("\n")
         has_macros = "#define" in request.text and "return" in request.text
         self._may_hide_returns = has_macros or '#include "' in request.text
+        self.has_acquires = False
         self._entries: dict[tuple[Variable, int, int], int] = {}
 
     def tag(self, variable: Variable, start: int = 0, end: int | None = None) -> str:
@@ -46,7 +47,7 @@ class Regions:
             "using namespace sanitizer;\n"
             f"static const asyncrt_cpu_variable variables[] = {{\n{entries}{{}}}};\n"
             "template <int Kernel> static const asyncrt_cpu_module sanitized_module = "
-            f"{{variables, {counts}, reserved_shared, dynamic_shared, Kernel}};\n"
+            f"{{variables, {counts}, reserved_shared, dynamic_shared, {int(self.has_acquires)}, Kernel}};\n"
         )
 
     def _entry(self, variable: Variable, size: int) -> str:
