@@ -2,7 +2,7 @@
 
 import pytest
 
-from asyncrt._backends.cpu.ptx import instructions, statements, translation
+from asyncrt._backends.cpu.ptx import functions, instructions, translation
 from asyncrt._backends.cpu.ptx.parser import parse
 
 from . import memory_record
@@ -26,13 +26,13 @@ async def test_every_case_gives_what_a_gpu_gave(device, group):
 
 
 def test_every_form_has_a_case(monkeypatch):
-    def noting(entry, *rest):
-        untried.discard(entry.form)
-        return write(entry, *rest)
+    def noting(match, *rest):
+        untried.discard(match.entry.form)
+        return write(match, *rest)
 
     forms = [form for name in FAMILIES for form in getattr(instructions, name).FAMILY.forms]
-    untried, write = {form for form in forms if form.opcode not in ELSEWHERE}, statements._statement
-    monkeypatch.setattr(statements, "_statement", noting)
+    untried, write = {form for form in forms if form.opcode not in ELSEWHERE}, functions.statement
+    monkeypatch.setattr(functions, "statement", noting)
     cases = [case for group in GROUPS.values() for case in group()]
     kernels = [f"case_{number}" for number in range(len(cases))]
     translation.translate(parse(module_of(cases).decode()), kernels, [])

@@ -183,7 +183,7 @@ __global__ void named(int* out, int reader) {
     if (threadIdx.x == 0) value = reader;  // named give
     if (threadIdx.x < 32) asm volatile("bar.arrive 1, 64;" ::: "memory");
     else if (threadIdx.x < 64) asm volatile("bar.sync 1, 64;" ::: "memory");
-    if (threadIdx.x == reader) *out = value;  // named take
+    if (threadIdx.x == reader) out[blockIdx.x] = value;  // named take
 }
 
 __global__ void bulk(int* out, const int* in, int sound) {

@@ -172,7 +172,7 @@ def test_a_bulk_copy_needs_a_wait_at_its_barrier(kernels):
 
 
 def test_a_numbered_barrier_orders_only_its_warps(kernels):
-    kernels.run("named", kernels.ints(1), 40, block=96)
+    kernels.run("named", kernels.ints(3), 40, grid=3, block=96)
     kernels.fails(DataRaceError, "named-give named-take", "named", kernels.ints(1), 70, block=96)
 
 

@@ -136,6 +136,7 @@ bool inspection_begin_block(struct asyncrt_cpu_block *block) {
     checker->quick.block_began = checker->quick.barrier_passed = checker->now;
     checker->quick.barrier_place = ASYNCRT_CPU_NO_BARRIER;
     checker->quick.barriers_behind = 0;
+    memset(block->barriers, 0, sizeof block->barriers); /* a round is read before its first wait */
     size_t reserved = inspection->module->reserved_shared;
     memset(checker->shared.marks + reserved, ASYNCRT_CPU_UNWRITTEN,
            checker->shared.size - reserved);

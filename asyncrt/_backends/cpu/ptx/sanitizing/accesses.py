@@ -106,7 +106,7 @@ def amend_store(it: Shaded, code: str) -> str:
 
 def amend_atomic(it: Shaded, code: str) -> str:
     (element, size), (how, flags) = _sizes(it, "b"), _strength(it)
-    # Triton's atomics all acquire and release. Were each thread that only counts or sums to learn of
+    # Triton's atomics all acquire and release. If each thread that only counts or sums learnt of
     # all the others, a launch would take quadratic time.
     observes = not it.shades.flows.acted_on.isdisjoint(map(it.shades.variable, it.results()))
     it.shades.regions.has_acquires |= observes

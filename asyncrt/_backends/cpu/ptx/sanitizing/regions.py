@@ -43,11 +43,12 @@ class Regions:
             for x, start, end in self._entries
         )
         counts = f"{len(self._entries)}, {len(self.module.places)}"
+        acquires = int(self.has_acquires)
         return (
             "using namespace sanitizer;\n"
             f"static const asyncrt_cpu_variable variables[] = {{\n{entries}{{}}}};\n"
             "template <int Kernel> static const asyncrt_cpu_module sanitized_module = "
-            f"{{variables, {counts}, reserved_shared, dynamic_shared, {int(self.has_acquires)}, Kernel}};\n"
+            f"{{variables, {counts}, reserved_shared, dynamic_shared, {acquires}, Kernel}};\n"
         )
 
     def _entry(self, variable: Variable, size: int) -> str:
