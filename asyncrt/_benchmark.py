@@ -191,7 +191,7 @@ class _Sampler:
 
     def _launch(self, name: str, *args: object) -> Work:
         kernel = self.kernels[name]
-        return self.queue.launch(kernel, self.words, *args, threads=1, timeout=math.inf)._work
+        return self.queue.launch(kernel, self.words, *args, grid=1, block=1, timeout=math.inf)._work
 
     def _submit(self, start: Work) -> list[Work]:
         """Returns the work that it left on the queue, and any that it returned and has ended."""

@@ -7,6 +7,7 @@ import pytest
 
 import asyncrt
 from asyncrt._backends.cuda import nvrtc
+from asyncrt.testing import benchmark
 
 pytestmark = [
     pytest.mark.devices("cpu"),
@@ -103,3 +104,10 @@ async def test_without_nvrtc_it_says_what_to_install(device, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda", None)
     with pytest.raises(asyncrt.DeviceUnavailableError, match=r"sanitize=True.*`cuda` extra"):
         await device.compile(SOURCE)
+
+
+@pytest.mark.loops("trio")
+async def test_a_benchmarks_own_kernels_are_sound(device):
+    out = await device.empty(256, "i4")
+    result = await benchmark(device.queue, lambda: device.queue.fill(out, 1), seconds=0.001)
+    assert result.samples >= 5
