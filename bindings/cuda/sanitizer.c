@@ -51,4 +51,6 @@ void asyncrt_cuda_yield_to_sanitizer(struct asyncrt_cuda *cuda) {
     cuda->operations.lane_capacity = 1;
     cuda->operations.complete = complete;
     cuda->operations.check = check;
+    /* Within a graph, initcheck may judge a copy's source before the kernel has written it. */
+    cuda->operations.replay = NULL;
 }

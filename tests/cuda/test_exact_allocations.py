@@ -108,3 +108,20 @@ async def test_each_operation_is_synchronized_and_none_holds_up_another_queue(dr
         gate.set(1)
         await held
         assert reading("stream_synchronizations") == before + 4
+
+
+@on_the_standin
+async def test_a_graphs_steps_run_one_by_one(driver):
+    async with open_as_if_sanitized() as device:
+        count, graph = (await device.compile(KERNELS))["checked_count"], device.create_graph()
+        n, copied = await device.zeros(1, "i4"), await device.empty(1, "i4")
+        step = graph.launch(count, n, 1, **ONE)
+        graph.copy(copied, n)
+        for _ in range(2):
+            device.queue.replay(graph)
+        assert await device.queue.read(copied) == 2
+        step.update(n, 0)
+        with pytest.raises(asyncrt.KernelAssertionError) as caught:
+            await device.queue.replay(graph)
+        assert caught.value.steps == [0]
+        assert not reading("graph_launches")
