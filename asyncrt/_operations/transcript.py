@@ -27,6 +27,7 @@ class Transcript:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._echo = runtime, runtime.options.echo
+        self._hears_findings = runtime.options.sanitizes_kernels
         self._output = bytearray()
         self._lost = self._echoed = 0
 
@@ -43,7 +44,7 @@ class Transcript:
                 self.raised = *payloads.decode_raise(message.payload), message.place
             elif message.kind == lib.ASYNCRT_MESSAGE_STRANDED:
                 self.stranded = True
-            elif message.kind == lib.ASYNCRT_MESSAGE_FINDING:
+            elif message.kind == lib.ASYNCRT_MESSAGE_FINDING and self._hears_findings:
                 if not self.finding or self.finding.step == message.place[-1]:
                     self.finding = decode_finding(message.payload, message.place[-1])
             else:

@@ -111,3 +111,17 @@ async def test_a_benchmarks_own_kernels_are_sound(device):
     out = await device.empty(256, "i4")
     result = await benchmark(device.queue, lambda: device.queue.fill(out, 1), seconds=0.001)
     assert result.samples >= 5
+
+
+@pytest.mark.loops("trio")
+@pytest.mark.options(sanitize=False)
+async def test_a_finding_from_a_device_that_makes_none_is_damage(device):
+    source = """
+    __global__ void scribble() {
+        asyncrt::detail::post(ASYNCRT_MESSAGE_FINDING, 128, [](auto& out) {
+            for (int each = 0; each < 16; each++) out.word(each == 0);
+        });
+    }
+    """
+    with pytest.raises(asyncrt.MemoryFaultError, match="overwrote one of its own messages"):
+        await device.queue.launch((await device.compile(source))["scribble"], grid=1, block=1)
