@@ -174,11 +174,13 @@ static const region *stray_at(struct inspection *inspection, const unsigned char
             table_find(&inspection->strays, (uintptr_t)(is_part ? part : page));
         if (known && holds(known->region, at, 1)) return known->region;
     }
-    if ((marks = marks_of(part)))
-        return add_stray(inspection, (region){0, part, STRAY_BYTES, marks,
-                                              add_history(inspection, part, STRAY_BYTES), 0, 0, 0});
-    if (!page || marks_lie_at(at) || msync(page, page_bytes, MS_ASYNC))
-        return NULL; /* not mapped */
+    if ((marks = marks_of(part))) {
+        region of_slab = {.start = part, .size = STRAY_BYTES, .marks = marks};
+        of_slab.history = add_history(inspection, part, STRAY_BYTES);
+        return add_stray(inspection, of_slab);
+    }
+    bool is_mapped = page && !msync(page, page_bytes, MS_ASYNC);
+    if (!is_mapped || marks_lie_at(at)) return NULL;
     return add_stray(inspection, (region){.start = page, .size = page_bytes});
 }
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from .operands import Group, Name, Operand, read_operands
 from .pieces import PIECE_STATEMENTS, Statement, function_text
-from .sanitizing import Instrumentation, Regions
+from .sanitizing import Instrumentation, SanitizedModule
 from .statements import match_instruction, statement
 from .symbols import Symbols
 from .syntax import Function, Instruction, Label, PtxError, Scope, Variable, quoted
@@ -34,8 +34,9 @@ def signature(function: Function, name: str) -> str:
 
 
 class FunctionTranslation:
-    def __init__(self, function: Function, symbols: Symbols, regions: Regions | None) -> None:
-        """With `regions`, it is sanitized."""
+    def __init__(
+        self, function: Function, symbols: Symbols, sanitized: SanitizedModule | None
+    ) -> None:
         self._function, self._symbols = function, symbols
         self._values = Values(function, symbols)
         self._labels: dict[Label, int] = {}
@@ -52,7 +53,7 @@ class FunctionTranslation:
         except PtxError as error:
             raise PtxError(error.problem, function.line) from None
         self._statements.append(Statement(prologue))
-        self._checks = Instrumentation(function, self._values, regions) if regions else None
+        self._checks = Instrumentation(function, self._values, sanitized) if sanitized else None
         for each in function.body or ():
             self._add(each)
         self._statements.append(Statement(f"goto L_{_END};", targets=[_END]))

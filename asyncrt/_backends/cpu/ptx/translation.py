@@ -9,7 +9,7 @@ from ...._compiler.image import CHANNEL_SYMBOL, Request
 from ...._compiler.names import function_name
 from .functions import FunctionTranslation, signature
 from .places import NOWHERE, TABLE_SYMBOL, pack_places
-from .sanitizing import Regions
+from .sanitizing import SanitizedModule
 from .symbols import Symbols
 from .syntax import Function, Module, PtxError, Variable, quoted
 from .variables import InitialValues, static_shared_bytes, storage, string_literal
@@ -43,11 +43,11 @@ def translate(
     module: Module,
     kernels: Sequence[str],
     variables: Collection[str],
-    sanitized: Request | None = None,
+    to_sanitize: Request | None = None,
 ) -> Translation:
     """The variables that the module has of these are kept, even if no kernel uses them."""
     symbols, known = Symbols(), module.scope.symbols
-    regions = Regions(module, symbols, sanitized) if sanitized else None
+    sanitized = SanitizedModule(module, symbols, to_sanitize) if to_sanitize else None
     entries = [_kernel(module, each) for each in kernels]
     for entry in entries:
         symbols.name(entry)
@@ -71,7 +71,7 @@ def translate(
             arguments = ", ".join(f"a_{at}" for at in range(head.count("byte*")))
             definitions.append(f"{NOWHERE}{head} {{ system::{symbol.name}_({arguments}); }}\n")
         else:
-            translation = FunctionTranslation(symbol, symbols, regions)
+            translation = FunctionTranslation(symbol, symbols, sanitized)
             headers |= translation.headers
             definitions.append(translation.text())
             vectorisable |= {symbol} if translation.may_vectorise else set()
@@ -85,11 +85,11 @@ def translate(
     parts = [
         f"#define ASYNCRT_PTX_USES_CHANNEL {int(CHANNEL_SYMBOL in pointers)}\n",
         f"#define ASYNCRT_PTX_IS_SCALAR {int(vectorisable.isdisjoint(entries))}\n",
-        "#define ASYNCRT_PTX_SANITIZED\n#include <ptx/sanitizer/meetings.h>\n" * bool(regions),
+        "#define ASYNCRT_PTX_SANITIZED\n#include <ptx/sanitizer/meetings.h>\n" * bool(sanitized),
         *(f"#include <ptx/{each}>\n" for each in sorted(headers)),
         f"{NOWHERE}namespace asyncrt::ptx {{\n",
         storage(symbols, elsewhere),
-        regions.table(entries) if regions else "",
+        sanitized.table(entries) if sanitized else "",
         *prototypes,
         initial.text(),
         *definitions,

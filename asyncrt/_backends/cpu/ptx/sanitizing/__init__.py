@@ -1,6 +1,6 @@
 """Adds the sanitizer's checks to a translation. include/cpu/sanitizer_abi.h explains the scheme."""
 
 from .instrumentation import Instrumentation
-from .regions import Regions
+from .module import SanitizedModule
 
-__all__ = ["Instrumentation", "Regions"]
+__all__ = ["Instrumentation", "SanitizedModule"]

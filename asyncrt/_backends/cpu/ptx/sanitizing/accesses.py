@@ -79,7 +79,7 @@ def amend_load(it: Shaded, code: str, arguments: dict[object, int]) -> str:
     # CUDA's manual reads plainly the first value that a loop of compare-and-swaps expects.
     if it.has(*_ORDERED) or not (flows.expected.isdisjoint(registers) or _is_local(it)):
         how, flags = _strength(it)
-        it.shades.regions.has_acquires = True
+        it.shades.module.has_acquires = True
         how += ["OBSERVES"] * _reads_a_flag(it)
         flags += ["VOLATILE"] * (it.has("volatile") and not _reads_a_flag(it))
         where = site(it, ["READS", *how], element, size, *flags)
@@ -109,7 +109,7 @@ def amend_atomic(it: Shaded, code: str) -> str:
     # Triton's atomics all acquire and release. If each thread that only counts or sums learnt of
     # all the others, a launch would take quadratic time.
     observes = not it.shades.flows.acted_on.isdisjoint(map(it.shades.variable, it.results()))
-    it.shades.regions.has_acquires |= observes
+    it.shades.module.has_acquires |= observes
     how += ["REPLACES"] * it.has("exch") + ["OBSERVES"] * observes
     where = site(it, ["READS", "WRITES", *how], element, size, *flags)
     return (

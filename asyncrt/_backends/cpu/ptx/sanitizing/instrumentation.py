@@ -11,7 +11,7 @@ from ..values import Values
 from . import accesses, arithmetic, meetings
 from .bypasses import Bypasses
 from .flows import Flows
-from .regions import Regions
+from .module import SanitizedModule
 from .shading import NONE, Shaded, Shades, use
 
 _BY_OPCODE: dict[str, Callable[[Shaded, str], str]] = {
@@ -30,9 +30,9 @@ _BY_OPCODE: dict[str, Callable[[Shaded, str], str]] = {
 
 
 class Instrumentation:
-    def __init__(self, function: Function, values: Values, regions: Regions) -> None:
-        self._shades = Shades(values, Flows(function), regions)
-        self._bypasses, self._places = Bypasses(function, regions.may_return), regions.module.places
+    def __init__(self, function: Function, values: Values, module: SanitizedModule) -> None:
+        self._shades = Shades(values, Flows(function), module)
+        self._bypasses, self._places = Bypasses(function, module.may_return), module.places
         self._positions = {id(each): at for at, each in enumerate(function.body or ())}
         offsets = function.layout()[0] if function.is_kernel else ()
         self._arguments: dict[object, int] = dict(zip(function.parameters, offsets, strict=False))

@@ -11,7 +11,7 @@ from ..syntax import Variable
 from ..table import TYPE_BITS
 from ..values import Values, lane_of
 from .flows import Flows
-from .regions import Regions
+from .module import SanitizedModule
 
 NONE = "0"  # a shade that is known to be empty
 _WINDOWS = 12  # ASYNCRT_CPU_WINDOWS
@@ -20,8 +20,8 @@ _WINDOWS = 12  # ASYNCRT_CPU_WINDOWS
 class Shades:
     """Of a function's registers."""
 
-    def __init__(self, values: Values, flows: Flows, regions: Regions) -> None:
-        self.values, self.flows, self.regions = values, flows, regions
+    def __init__(self, values: Values, flows: Flows, module: SanitizedModule) -> None:
+        self.values, self.flows, self.module = values, flows, module
         self.windows = (
             [*range(_WINDOWS)] if flows.is_a_short_kernel(_WINDOWS) else []
         )  # still unused
@@ -47,13 +47,13 @@ class Shades:
         if variable.space == "local":
             return self.local_tag(variable, 0, variable.size)
         if variable.space != "reg":
-            return self.regions.tag(variable)
+            return self.module.tag(variable)
         is_tagged = variable in self.flows.tagged
         return self._cell(variable, operand, "tag", is_replaced=False) if is_tagged else NONE
 
     def local_tag(self, variable: Variable, start: int, end: int) -> str:
         array = f"{self.values.bytes_of(variable)} + {start}"
-        return f"local_tag({self.regions.tag(variable, start, end)}, {array})"
+        return f"local_tag({self.module.tag(variable, start, end)}, {array})"
 
     def assign(self, results: Iterable[tuple[Operand, str, str]]) -> str:
         """Gives each its taint and its tag, all of which may depend on those that they replace."""

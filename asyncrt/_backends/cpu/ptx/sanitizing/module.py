@@ -12,9 +12,9 @@ from ..variables import owner_of, string_literal
 _MAX_VARIABLES = 60_000  # a tag has 16 bits for these and a launch's buffers
 
 
-class Regions:
+class SanitizedModule:
     def __init__(self, module: Module, symbols: Symbols, request: Request) -> None:
-        self.module, self._symbols = module, symbols
+        self.places, self._files, self._symbols = module.places, module.files, symbols
         self._name, self._lines = request.name, request.text.split("\n")
         has_macros = "#define" in request.text and "return" in request.text
         self._may_hide_returns = has_macros or '#include "' in request.text
@@ -30,8 +30,8 @@ class Regions:
 
     def may_return(self, start: int, end: int) -> bool:
         """Whether a kernel may have a `return` between two places. It errs towards yes."""
-        first, last = self.module.places[start], self.module.places[end]
-        is_in_source = self.module.files.get(last.file, ("",))[0].endswith(self._name)
+        first, last = self.places[start], self.places[end]
+        is_in_source = self._files.get(last.file, ("",))[0].endswith(self._name)
         if last.caller or not is_in_source or self._may_hide_returns:
             return True
         return any("return" in each for each in self._lines[max(first.line - 1, 0) : last.line])
@@ -42,7 +42,7 @@ class Regions:
             f"{{{self._entry(x, end - start)}, {owners.get(owner_of(x, self._symbols), -1)}}},\n"
             for x, start, end in self._entries
         )
-        counts = f"{len(self._entries)}, {len(self.module.places)}"
+        counts = f"{len(self._entries)}, {len(self.places)}"
         acquires = int(self.has_acquires)
         return (
             "using namespace sanitizer;\n"
