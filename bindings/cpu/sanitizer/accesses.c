@@ -37,7 +37,7 @@ static int locate(struct access *access, word tag, region *local) {
     uint64_t offset = (uintptr_t)access->at - (uintptr_t)found->start;
     /* A region with no tag ends where nothing else does, so only its marks can tell. */
     if (found->tag
-            ? offset >= found->size || found->size - offset < access->size
+            ? !holds(found, access->at, access->size)
             : found->marks && memchr(found->marks + offset, ASYNCRT_CPU_OUTSIDE, access->size))
         return refuse(access, OUT_OF_BOUNDS);
     if ((uintptr_t)access->at & (access->site.alignment - 1)) return refuse(access, MISALIGNED);

@@ -41,9 +41,10 @@ void copies_entrust(thread *me, int bulk, word meeting) {
     struct copy *all = known->copies.items;
     size_t kept = 0;
     for (size_t each = 0; each < known->copies.count; each++) {
-        bool is_meant = is_bulk(&all[each]) == bulk && is_shared(all[each].write.region);
-        if (!is_meant) all[kept++] = all[each];
-        if (!is_meant) continue;
+        if (is_bulk(&all[each]) != bulk || !is_shared(all[each].write.region)) {
+            all[kept++] = all[each];
+            continue;
+        }
         struct copy *copy = array_append(&checker_of(me)->entrusted_copies, sizeof *copy);
         *copy = all[each];
         copy->until = meeting;

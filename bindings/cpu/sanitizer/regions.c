@@ -151,11 +151,6 @@ void regions_leave(struct checker *checker) {
     history_end(&checker->shared_history);
 }
 
-static bool holds(const region *region, const unsigned char *at, unsigned size) {
-    uint64_t offset = (uintptr_t)at - (uintptr_t)region->start;
-    return offset < region->size && region->size - offset >= size;
-}
-
 static region *add_stray(struct inspection *inspection, region like) {
     struct stray *stray = table_add(&inspection->strays, (uintptr_t)like.start);
     if (!stray->region) stray->region = zeros_take(sizeof like);

@@ -131,6 +131,10 @@ static inline unsigned place_of(site site) { return site.record >> ASYNCRT_CPU_F
 static inline bool is_shared(const region *region) {
     return region->space == ASYNCRT_CPU_SHARED || region->space == ASYNCRT_CPU_DYNAMIC_SHARED;
 }
+static inline bool holds(const region *region, const unsigned char *at, unsigned size) {
+    uint64_t offset = (uintptr_t)at - (uintptr_t)region->start;
+    return offset < region->size && region->size - offset >= size;
+}
 
 /* One access that is in bounds. */
 struct access {

@@ -10,6 +10,7 @@ from ..table import TYPE_BITS
 from .flows import may_be_local
 from .shading import NONE, Shaded
 
+CHECKS = "cpu::checker->checks->"
 _ORDERED = ("volatile", "cv", "relaxed", "acquire", "release")
 _RELEASING = ("release", "acq_rel")
 
@@ -120,8 +121,8 @@ def amend_atomic(it: Shaded, code: str) -> str:
 
 
 def amend_copy(it: Shaded, code: str) -> str:
-    checks, bulk = "cpu::checker->checks->", int(it.has("bulk"))
-    commit, wait = f"{checks}commit_copies(me, {bulk});", f"{checks}await_copies(me, {bulk}, {{}});"
+    bulk = int(it.has("bulk"))
+    commit, wait = f"{CHECKS}commit_copies(me, {bulk});", f"{CHECKS}await_copies(me, {bulk}, {{}});"
     if it.has("commit_group"):
         return commit
     if it.has("wait_group", "wait_all"):
@@ -139,7 +140,7 @@ def amend_copy(it: Shaded, code: str) -> str:
         before = ""
     if name := "barrier" if "barrier" in it.roles else "a" if it.has("mbarrier") else "":
         before += check_mbarrier(it, name)
-        before += f"{checks}entrust_copies(me, {bulk}, present_phase(${name})); "
+        before += f"{CHECKS}entrust_copies(me, {bulk}, present_phase(${name})); "
     return check_addresses(it) + before + code
 
 

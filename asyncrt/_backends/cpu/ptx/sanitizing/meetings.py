@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from ..instructions.wmma import stored_shape
-from .accesses import check_addresses, check_mbarrier, site
+from .accesses import CHECKS, check_addresses, check_mbarrier, site
 from .shading import NONE, Shaded
-
-_CHECKS = "cpu::checker->checks->"
 
 
 def amend_fence(it: Shaded, code: str) -> str:
     if "scope" not in it.modifiers or it.has("acquire"):
         return code
-    return f"{_CHECKS}fence(me, {int(it.has('cta', 'cluster'))}); {code}"
+    return f"{CHECKS}fence(me, {int(it.has('cta', 'cluster'))}); {code}"
 
 
 def amend_barrier(it: Shaded, code: str, bit: int) -> str:
@@ -21,8 +19,8 @@ def amend_barrier(it: Shaded, code: str, bit: int) -> str:
     before, after = it.use(it.taint(*it.sources), "AS_DATA"), it.give()
     if "b" in it.roles:  # of some of the warps
         before += f"me->warp_place = {it.place}; const u64 meeting = round_of($a); "
-        depart = "" if it.has("arrive") else f"{_CHECKS}depart(me, meeting); "
-        return f"{before}{_CHECKS}arrive(me, meeting); {code} {depart}{after}"
+        depart = "" if it.has("arrive") else f"{CHECKS}depart(me, meeting); "
+        return f"{before}{CHECKS}arrive(me, meeting); {code} {depart}{after}"
     if it.has("arrive"):  # at a cluster's, which has only this block
         return code
     is_aligned = it.opcode == "bar" or it.has("aligned")
@@ -42,9 +40,9 @@ def amend_mbarrier(it: Shaded, code: str) -> str:
     elif it.has("test_wait", "try_wait"):
         phase = "$phase" if "phase" in it.roles else "mbarrier::phase_of($state)"
         before += check_mbarrier(it, "a")
-        after += f"if ($d) {_CHECKS}depart(me, phase_of($a, {phase}));"
+        after += f"if ($d) {CHECKS}depart(me, phase_of($a, {phase}));"
     elif not it.has("inval", "pending_count"):
-        before += f"{check_mbarrier(it, 'a')}{_CHECKS}arrive(me, present_phase($a)); "
+        before += f"{check_mbarrier(it, 'a')}{CHECKS}arrive(me, present_phase($a)); "
     return f"{before}{code} {after}"
 
 
@@ -67,7 +65,7 @@ def amend_shuffle(it: Shaded, code: str) -> str:
 
 
 def _whole(it: Shaded, name: str) -> str:
-    """Its ends stand for all of a tensor core's operand, which halves the time to compile."""
+    """Its ends stand for all of a tensor core's operand, so that there is less to compile."""
     first, last = (it.taints(name)[at] for at in (0, -1))
     return NONE if NONE in (first, last) else f"({last} ? {first} : 0)"
 
