@@ -286,6 +286,39 @@ async def test_the_compiler_checks_what_the_syntax_does_not_tell(device, body):
     assert (await device.queue.read(out)).tolist() == list(range(40))
 
 
+@pytest.mark.parametrize(
+    ("function", "value"),
+    [
+        ("int max(const int* of, int n) { return of[n]; }", "max(out, t)"),
+        ("int max(int a) { return a + threadIdx.x; }", "max(0)"),
+        ("int calls[40]; __device__ int min(int a) { return a + calls[a]++; }", "min(t)"),
+        ("int calls; template <class T> __device__ T min(T a) { return calls++ * a; }", "min(1)"),
+    ],
+    ids=["reads memory", "reads the index", "counts", "a template"],
+)
+async def test_a_sources_own_min_or_max_is_called_as_written(device, function, value):
+    source = f"""
+        __device__ {function}
+        __global__ void k(int* out) {{
+            const int t = threadIdx.x;
+            out[t] = t;
+            int v = {value};
+            out[t] = -v - 1;
+            __syncthreads();
+            out[t] = v;
+        }}"""
+    out = await device.zeros(40, "i4")
+    device.queue.launch((await device.compile(source))["k"], out, grid=1, block=40)
+    assert sorted(await device.queue.read(out)) == list(range(40))
+
+
+def test_the_usual_min_and_max_let_a_kernel_be_cut():
+    bound = "for (int k = 0; k < min(n, max(2, n - 1)); k++) __syncthreads();"
+    own = "float f = max(1.0f, t * 0.5f); __syncthreads(); out[i] = f + std::max(n, t);"
+    source = source_of({"bound": bound, "own": own})
+    assert cut_kernels(f"#include <algorithm>\n{source}") == {"bound", "own"}
+
+
 async def test_a_cast_does_not_hide_a_write_to_a_threads_own_copy(device):
     writes = (
         "((Own)n) += t",

@@ -12,6 +12,7 @@ _BARRIER = re.compile(
     r"_Z13__syncthreadsv|_ZN18cooperative_groups(12thread_block4syncEv|4syncINS_12thread_blockE.*)"
 )
 _WAITS = "running_fiber"
+_MIN_OR_MAX = re.compile(r"(min|max)$|_Z(St|L|N\w*?)?3(min|max)")
 _INDEX = re.compile(r"_ZL\d+(threadIdx|blockIdx|blockDim|gridDim)")
 
 
@@ -34,11 +35,15 @@ def find_candidates(
         return {}
     # A pointer to a function can come from another kernel.
     indirect = [file.reach(each) for each in file.pointed_at if not each.retained]
+    # syntax.py takes a call of either for mere arithmetic, but a source can have its own.
+    extremes = (each for each in file.definitions if _MIN_OR_MAX.match(each.symbol))
+    impure = {each for each in extremes if any(x.writable for x in file.reach(each).definitions)}
     found = {}
     for name, namesakes in kernels.items():
         if any(file.refers(each, barrier) for each in namesakes for barrier in barriers):
             reaches = [*indirect, *(file.reach(x, but_not_directly=barriers) for x in namesakes)]
-            if not any(_WAITS in x.symbol for each in reaches for x in each.definitions):
+            reached = (x for each in reaches for x in each.definitions)
+            if not any(_WAITS in each.symbol or each in impure for each in reached):
                 found[name] = _candidate(reaches)
     return found
 

@@ -87,7 +87,9 @@ def operands(node: Node, *, reads_memory: bool) -> list[str] | None:
             found.append(text(node))
         elif kind == "call_expression" and _PURE_FUNCTION.fullmatch(text(field(node, "function"))):
             found.append(text(node))
-            pending.append(field(node, "arguments"))
+            pending.append(arguments := field(node, "arguments"))
+            if text(field(node, "function")) in ("min", "max"):  # a source's own may take a pointer
+                found += (f"({text(each)}) * 1" for each in arguments.named_children)
         elif kind == "cast_expression" and _is_surely_a_cast(node):
             found.append(text(node))
             pending.append(field(node, "value"))
