@@ -106,7 +106,8 @@ class _Flow:
             is_settled = True
             for at in reversed(range(len(statements))):
                 after = set[str]().union(*(self.live[each] for each in self._successors(at)))
-                live = self.reads[at] | after - (set() if self._is_guarded(at) else self.writes[at])
+                overwritten = set() if self.statements[at].is_guarded else self.writes[at]
+                live = self.reads[at] | after - overwritten
                 is_settled &= live == self.live[at]
                 self.live[at] = live
 
@@ -114,17 +115,14 @@ class _Flow:
         reached, pending = {start}, [start]
         while pending:
             at = pending.pop()
-            if self._is_guarded(at) or BARRIER not in self.statements[at].code:
+            if self.statements[at].is_guarded or BARRIER not in self.statements[at].code:
                 pending += (fresh := set(self._successors(at)) - reached)
                 reached |= fresh
         return sorted(reached)
 
-    def _is_guarded(self, at: int) -> bool:
-        return self.statements[at].is_guarded
-
     def _successors(self, at: int) -> list[int]:
         targets = [self._labelled[each] for each in self.statements[at].targets]
-        goes_on = at + 1 < len(self.statements) and (self._is_guarded(at) or not targets)
+        goes_on = at + 1 < len(self.statements) and (self.statements[at].is_guarded or not targets)
         return targets + [at + 1] * goes_on
 
 
