@@ -20,13 +20,13 @@ extension("scheduler").note_main_thread(threading.main_thread().ident)
 
 def uninterruptible(function: _Function) -> _Function:
     """Ctrl-C during this plain function is raised once the outermost such function has returned."""
-    deferrer = _Deferrer(enable_ki_protection(function), True)
+    deferrer = _Deferrer(enable_ki_protection(function), True, None)
     return cast(_Function, functools.update_wrapper(deferrer, function))
 
 
 def interruptible(function: _Function) -> _Function:
     """For what may block, within an `uninterruptible` function. That must catch the interrupt."""
-    return cast(_Function, _Deferrer(disable_ki_protection(function), False))
+    return cast(_Function, _Deferrer(disable_ki_protection(function), False, None))
 
 
 class _Steps:
@@ -34,17 +34,26 @@ class _Steps:
 
     __slots__ = ("__next__", "close", "send", "throw")
 
-    def __init__(self, coroutine: Coroutine[Any, Any, Any], defers: bool) -> None:
-        self.send, self.throw = (_Deferrer(f, defers) for f in (coroutine.send, coroutine.throw))
+    def __init__(
+        self,
+        coroutine: Coroutine[Any, Any, Any],
+        defers: bool,
+        instead_of_none: Callable[[], object] | None = None,
+    ) -> None:
+        self.send = _Deferrer(coroutine.send, defers, instead_of_none)
+        self.throw = _Deferrer(coroutine.throw, defers, instead_of_none)
         self.__next__, self.close = functools.partial(self.send, None), coroutine.close
 
     def __await__(self) -> Any:
         return self
 
 
-def uninterrupted(coroutine: Coroutine[Any, Any, _T]) -> Coroutine[Any, Any, _T]:
-    """Ctrl-C is put off until the coroutine next sleeps."""
-    return cast(Coroutine[Any, Any, _T], _Steps(coroutine, defers=True))
+def uninterrupted(
+    coroutine: Coroutine[Any, Any, _T], instead_of_none: Callable[[], object] | None = None
+) -> Coroutine[Any, Any, _T]:
+    """Ctrl-C is put off until the coroutine next sleeps. If it then yields `None`, the loop gets
+    the result of `instead_of_none`."""
+    return cast(Coroutine[Any, Any, _T], _Steps(coroutine, True, instead_of_none))
 
 
 @enable_ki_protection

@@ -118,10 +118,18 @@ class AsyncioLoop(Loop):
 
         # Not create_task: an eager task factory would run the function inside our caller.
         # Ctrl-C is put off from its very first step, as it is in trio's system tasks.
-        task = asyncio.Task(uninterrupted(run()), loop=self._loop, name=name, context=context)
+        steps = uninterrupted(run(), instead_of_none=self._next_turn)
+        task = asyncio.Task(steps, loop=self._loop, name=name, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return cancel
+
+    def _next_turn(self) -> object:
+        """What a task yields for a checkpoint when Ctrl-C is about to be raised. After a bare
+        `yield` it would be raised in the loop's `call_soon`, and the task would never run again."""
+        future = self._loop.create_future()
+        self._loop.call_soon(self.wake, {future: None})
+        return next(future.__await__())
 
     def _call_soon(self, function: Callable[[], object]) -> None:
         self._loop.call_soon_threadsafe(function)

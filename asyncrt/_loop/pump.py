@@ -28,6 +28,7 @@ _LINGER_NS = 100_000
 # Likewise while one queue's completions keep starting another's work, for the device idles until
 # the host has passed each on. With 0.7 ms stages, sleeping cost a pipeline a tenth of its speed.
 _RELAY_NS = 1_000_000
+CORES_TO_LINGER = 3  # with fewer, polling takes a core that the work needs
 _FORKED = State.FORKED
 
 # Raises if the current task must not sleep until that work has ended.
@@ -39,7 +40,7 @@ class Pump:
         """With `is_host`, kernels need the core that polling would take."""
         self.loop, self._scheduler, self._control = loop, scheduler, control
         self.wake = loop.wake
-        self._may_linger = len(os.sched_getaffinity(0)) > 2
+        self._may_linger = len(os.sched_getaffinity(0)) >= CORES_TO_LINGER
         self._relay_ns = 0 if is_host else _RELAY_NS
         self._sleepers_came = False
         scheduler.pump, scheduler.blocking = self, loop.blocking

@@ -1,5 +1,6 @@
-/* Deferrer(function, defers) calls the function with Ctrl-C put off until it returns, or, if
- * `defers` is false, let through again.
+/* Deferrer(function, defers, instead_of_none) calls the function with Ctrl-C put off until it
+ * returns, or, if `defers` is false, let through again. If one was put off and the result is None,
+ * `instead_of_none`, where there is one, is called for another result.
  *
  * Python raises KeyboardInterrupt between any two steps of the main thread, and has no way to put
  * that off. Blocking the signal is no way either, since another thread would take it. So for the
@@ -54,6 +55,10 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
     PyObject *type = NULL, *earlier = NULL, *traceback = NULL;
     if (defers && PyErr_CheckSignals()) PyErr_Fetch(&type, &earlier, &traceback); /* just before */
     PyObject *result = PyObject_Vectorcall(wrapper->function, given, flags, names);
+    if (result == Py_None && (type || LOAD(interrupted))) {
+        PyObject *instead_of_none = PyTuple_GET_ITEM(wrapper->settings, 2);
+        if (instead_of_none != Py_None) Py_SETREF(result, PyObject_CallNoArgs(instead_of_none));
+    }
     if (deferring == defers) set_deferring(!defers); /* unless it has forked */
     if (type && PyErr_GivenExceptionMatches(type, PyExc_KeyboardInterrupt)) {
         /* As a signal again: raised here, it would replace what a coroutine has just yielded. */
@@ -69,8 +74,8 @@ static PyObject *call(PyObject *self, PyObject *const *given, size_t flags, PyOb
 }
 
 static PyObject *new_deferrer(PyTypeObject *type, PyObject *given, PyObject *keywords) {
-    PyObject *function, *defers;
-    if (!PyArg_ParseTuple(given, "OO!", &function, &PyBool_Type, &defers)) return NULL;
+    PyObject *function, *defers, *instead_of_none;
+    if (!PyArg_ParseTuple(given, "OO!O", &function, &PyBool_Type, &defers, &instead_of_none)) return NULL;
     return asyncrt_new_wrapper(type, given, call);
 }
 

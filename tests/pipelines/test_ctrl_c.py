@@ -19,6 +19,7 @@ import pytest
 import trio
 
 import asyncrt
+from asyncrt._loop import pump
 from stress.common import outcome
 
 from .. import adaptor
@@ -472,6 +473,13 @@ def run(with_handler, open_device, scenario):
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_a_keyboard_interrupt_at_each_point(open_device, loop, scenario):
     assert run(HANDLERS[loop], open_device, scenario) > 0
+
+
+@pytest.mark.loops("asyncio")
+@pytest.mark.parametrize("scenario", [await_asleep, await_a_large_write, close_a_queue])
+def test_it_does_not_lose_a_signal_task_that_is_polling(open_device, scenario, monkeypatch):
+    monkeypatch.setattr(pump, "CORES_TO_LINGER", 1)
+    assert run(with_pythons_handler, open_device, scenario) > 0
 
 
 @pytest.mark.loops("asyncio")
