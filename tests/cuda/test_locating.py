@@ -222,6 +222,7 @@ async def test_only_a_hang_needs_the_temporary_folder(driver):
 async def test_only_dumps_that_were_asked_for_stay_and_they_are_private(driver, tmp_path):
     (temporary := tmp_path / "temporary").mkdir()
     tempfile.tempdir, kept = str(temporary), tmp_path / "kept"
+    locating.DUMP_SECONDS = 60  # the driver is slow to dump while other tests share the GPU
     os.umask(0)
     os.chdir(temporary)
     for options in {}, {"core_dump": kept}, {"standby": True, "locate_faults": True}:

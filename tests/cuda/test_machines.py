@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 import traceback
 
 import pytest
@@ -74,7 +75,7 @@ def test_info_names_what_limits_isolation(standin_environment):
 
 def test_an_isolated_gpu_recovers_with_39_bit_addresses(standin_environment, tmp_path, request):
     environment = standin_environment | narrow_environment(tmp_path, 39)
-    environment["PYTHONPATH"] = str(request.config.rootpath)
+    environment["PYTHONPATH"] = os.pathsep.join([str(request.config.rootpath), *sys.path])
     assert output(environment, "-c", RECOVER) == "True [5]\n"
 
 
