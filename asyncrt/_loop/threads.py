@@ -33,6 +33,7 @@ _T = TypeVar("_T")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _JOIN_SECONDS = 0.1  # a user's function that has not returned keeps the thread for longer
+_LONGEST_SLEEP = 3600  # seconds; under SA_RESTART, Ctrl-C ends only a sleep that has a limit
 
 
 def exclusive(method: _Method, scheduler: str = "_runtime.scheduler") -> _Method:
@@ -150,14 +151,14 @@ class ThreadLoop(AsyncioLoop):
         if self._in_task():
             return await super().park_unprotected(parked)
         deadline, sleeper = _caller.deadline, threading.Lock()
-        seconds = -1 if deadline is None else deadline - time.monotonic()
-        if deadline is not None and seconds <= 0:
+        seconds = _LONGEST_SLEEP if deadline is None else deadline - time.monotonic()
+        if seconds <= 0:
             raise DeadlineError
         sleeper.acquire()
         try:
             self._sleepers.add(sleeper)
             parked[sleeper] = None
-            unlocked(sleeper.acquire, True, min(seconds, threading.TIMEOUT_MAX))
+            unlocked(sleeper.acquire, True, min(seconds, _LONGEST_SLEEP))
             self._rise(sleeper, parked)
         except BaseException:  # not `finally`, which Ctrl-C could cut short
             self._rise(sleeper, parked)

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include "nvrtc/declarations.h"
+#include "nvrtc/signals.h"
 
 #define RESOLVE(name) \
     if (!(*(void **)&nvrtc->name = dlsym(library, #name))) return dlerror()
@@ -25,5 +26,8 @@ const char *asyncrt_nvrtc_open(struct asyncrt_nvrtc *nvrtc, const char *path)
     RESOLVE(nvrtcGetCUBINSize);
     RESOLVE(nvrtcGetCUBIN);
     RESOLVE(nvrtcGetLoweredName);
+    int major = 0, minor = 0;
+    nvrtc->nvrtcVersion(&major, &minor);
+    if (major < 13 || (major == 13 && minor < 1)) asyncrt_keep_signals_from(library);
     return NULL;
 }

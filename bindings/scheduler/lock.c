@@ -13,6 +13,9 @@ struct waiter {
     uint32_t granted;
 };
 
+/* Nanoseconds. Under SA_RESTART, Ctrl-C ends only a sleep that has a limit. */
+#define LONGEST_SLEEP 3600000000000ull
+
 static unsigned long holder;
 static struct waiter *waiters;
 static bool awaited_by_ctrl_c; /* since the holder took it */
@@ -44,7 +47,7 @@ static bool acquire(void) {
         struct waiter waiter = {.thread = thread};
         *place_of(NULL) = &waiter;
         Py_BEGIN_ALLOW_THREADS
-        asyncrt_sleep_on(&waiter.granted, 0, FOREVER);
+        asyncrt_sleep_on(&waiter.granted, 0, LONGEST_SLEEP);
         Py_END_ALLOW_THREADS
         if (waiter.granted) return true;
         *place_of(&waiter) = waiter.next; /* first, since the handler may want the lock too */

@@ -1,9 +1,11 @@
 """Ctrl-C in whole programs. pipelines/test_ctrl_c.py sends it at each line of each call."""
 
+import contextlib
 import itertools
 import os
 import signal
 import sys
+import threading
 import time
 
 import pytest
@@ -11,6 +13,7 @@ import trio
 
 from asyncrt import DeviceUnavailableError, blocking
 from asyncrt._loop import threads
+from asyncrt._scheduler.native import locked
 from stress import processes
 from stress.kernels import ONE
 
@@ -96,6 +99,41 @@ def test_output_arrives_whole_through_a_pipe_that_fills(start):
     assert until(lambda: unread_bytes(program.stdout) > 30_000 or program.poll()) is True
     output, errors = program.communicate(timeout=120)
     assert (output.splitlines(), errors) == ([f"this is line {i}" for i in range(20000)], "")
+
+
+@contextlib.contextmanager
+def interrupted_before(rescue):
+    """With system calls set to restart, as an old NVRTC leaves them if CuPy uses it first."""
+    rescued = threading.Event()
+    press = threading.Timer(0.3, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    give_up = threading.Timer(10, lambda: (rescued.set(), rescue()))
+    signal.siginterrupt(signal.SIGINT, False)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            give_up.start()
+            press.start()
+            yield
+        assert not rescued.is_set()
+    finally:
+        signal.siginterrupt(signal.SIGINT, True)
+        give_up.cancel()
+        rescue()
+
+
+def test_it_ends_a_wait_where_system_calls_restart(device):
+    gate = device.create_signal()
+    with interrupted_before(lambda: gate.set(1)):
+        gate.reaches(1).result()
+
+
+def test_it_ends_a_wait_for_another_thread_where_system_calls_restart():
+    holding, done = threading.Event(), threading.Event()
+    holder = threading.Thread(target=locked, args=[lambda: (holding.set(), done.wait())])
+    holder.start()
+    holding.wait()
+    with interrupted_before(done.set):
+        locked(lambda: None)
+    holder.join()
 
 
 def test_at_each_line_of_starting_the_runtimes_thread_it_leaves_none():
