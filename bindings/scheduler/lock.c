@@ -13,8 +13,8 @@ struct waiter {
     uint32_t granted;
 };
 
-/* Nanoseconds. Under SA_RESTART, Ctrl-C ends only a sleep that has a limit. */
-#define LONGEST_SLEEP 3600000000000ull
+/* Under SA_RESTART, Ctrl-C ends only a sleep that has a limit. */
+#define LONGEST_SLEEP (3600 * 1000 * MILLISECONDS)
 
 static unsigned long holder;
 static struct waiter *waiters;

@@ -1,14 +1,14 @@
 """Compiling leaves the program's signals alone. NVRTC before 13.1 would take them once."""
 
 import signal
-import subprocess
-import sys
 import threading
 import time
 
 import pytest
 
 from asyncrt._backends.cuda.nvrtc import open_nvrtc
+
+from ..libraries.kit import in_new_process
 
 SOURCE = "__global__ void nothing() {}"
 
@@ -36,9 +36,5 @@ def wait_after_compiling(number):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda each: each.name)
 @pytest.mark.parametrize("program", [compile_among_signals, wait_after_compiling])
-def test_the_programs_handler_gets_a_signal(compile_cuda, request, program, number):
-    code = f"import {__name__} as this; this.{program.__name__}({number})"
-    ended = subprocess.run(
-        [sys.executable, "-c", code], cwd=request.config.rootpath, capture_output=True, timeout=30
-    )
-    assert ended.returncode == 0, ended.stderr
+def test_the_programs_handler_gets_a_signal(compile_cuda, program, number):
+    in_new_process(program, int(number), timeout=30)

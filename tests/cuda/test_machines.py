@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import sys
 import traceback
 
 import pytest
@@ -14,6 +13,7 @@ from asyncrt._harness.engines import WarmEngines
 
 from ..isolation.test_exiting import fork
 from ..isolation.test_small_addresses import narrow_environment
+from ..libraries.kit import python_path
 from . import toy_library as toy
 from .standin import KERNELS
 from .test_dispatch import on_the_standin
@@ -73,9 +73,9 @@ def test_info_names_what_limits_isolation(standin_environment):
     assert "under MPS, a fault in any client" in report and "watchdog" in report
 
 
-def test_an_isolated_gpu_recovers_with_39_bit_addresses(standin_environment, tmp_path, request):
+def test_an_isolated_gpu_recovers_with_39_bit_addresses(standin_environment, tmp_path):
     environment = standin_environment | narrow_environment(tmp_path, 39)
-    environment["PYTHONPATH"] = os.pathsep.join([str(request.config.rootpath), *sys.path])
+    environment["PYTHONPATH"] = python_path()
     assert output(environment, "-c", RECOVER) == "True [5]\n"
 
 

@@ -11,7 +11,7 @@ import pytest
 from stress import processes
 
 from ..isolation.helpers import assert_ends, until
-from ..libraries.kit import ROOT, run_python
+from ..libraries.kit import python_path, run_python
 from .kit import Gate, calls
 
 SCRIPT = """
@@ -146,7 +146,7 @@ async def test_no_process_outlives_a_killed_program(
     install("heavy")
     os.mkfifo(tmp_path / "fifo")
     command = [KILLED, json.dumps(device_options), tmp_path, str(recoveries)]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    environment = {**os.environ, "PYTHONPATH": python_path()}
     with subprocess.Popen([sys.executable, "-c", *command], env=environment) as program:
         try:
             await until(Gate(tmp_path).was_reached)

@@ -25,15 +25,20 @@ def ways_to_launch(device):
     return direct, queued
 
 
-def run_python(*arguments, **environment):
+def python_path():
+    """The checkout, and all that this process can import."""
+    return os.pathsep.join([str(ROOT), *sys.path])
+
+
+def run_python(*arguments, timeout=90, **environment):
     """Returns what it printed."""
     ran = subprocess.run(
         [sys.executable, *arguments],
         cwd=ROOT,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), **environment},
+        env={**os.environ, "PYTHONPATH": python_path(), **environment},
         capture_output=True,
         text=True,
-        timeout=90,
+        timeout=timeout,
     )
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran.stdout
