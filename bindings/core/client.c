@@ -264,10 +264,10 @@ uint32_t asyncrt_lane_collect(struct asyncrt_lane *lane) {
     return (uint32_t)count | (asyncrt_needs_attention(lane->client) ? ASYNCRT_ATTENTION : 0);
 }
 
-void asyncrt_lane_spin(struct asyncrt_lane *lane, uint64_t sequence) {
+uint64_t asyncrt_lane_spin(struct asyncrt_lane *lane, uint64_t sequence, bool is_long) {
     struct asyncrt_client *client = lane->client;
     uint64_t start = asyncrt_now(), now = start;
-    uint64_t limit = asyncrt_usual_wait(lane) ? 0 : start < client->spin_briefly_until ? BRIEF_SPIN : LONG_SPIN;
+    uint64_t limit = is_long ? 0 : start < client->spin_briefly_until ? BRIEF_SPIN : LONG_SPIN;
     bool crowded = asyncrt_shares_core(&client->control->orders.core, &asyncrt_lane_bell(lane)->core);
     for (uint32_t turn = 1; LOAD(lane->counter->completed) < sequence; turn++) {
         asyncrt_relax();
@@ -277,10 +277,10 @@ void asyncrt_lane_spin(struct asyncrt_lane *lane, uint64_t sequence) {
         now = asyncrt_now();
         if (now - start > limit || asyncrt_needs_attention(client)) {
             if (limit == LONG_SPIN) client->spin_briefly_until = now + RESPITE;
-            if (!lane->waiting_since) asyncrt_begin_wait(lane, start);
-            return;
+            return start;
         }
     }
+    return 0;
 }
 
 bool asyncrt_lane_drop(struct asyncrt_lane *lane, uint64_t sequence) {

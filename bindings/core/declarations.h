@@ -87,8 +87,9 @@ void asyncrt_client_set_signal(struct asyncrt_client *client, uint32_t index, ui
 
 struct asyncrt_lane *asyncrt_lane_open(struct asyncrt_client *client, uint32_t index,
                                        int32_t priority);
-/* Waits briefly for the operation `sequence`. Another thread may collect meanwhile. */
-void asyncrt_lane_spin(struct asyncrt_lane *lane, uint64_t sequence);
+/* Waits briefly for the operation `sequence`, and hardly at all if it `is_long`. Returns 0 if that
+ * has finished, or else when the wait began. Another thread may submit and collect meanwhile. */
+uint64_t asyncrt_lane_spin(struct asyncrt_lane *lane, uint64_t sequence, bool is_long);
 /* Retires what has finished. Returns how many operations that is, perhaps | ASYNCRT_ATTENTION. */
 uint32_t asyncrt_lane_collect(struct asyncrt_lane *lane);
 /* True if the dispatcher had not taken the operation, and now never will. */

@@ -91,9 +91,13 @@ void asyncrt_collect(Lane *lane, uint64_t spin_for) {
     struct asyncrt_lane *native = lane->native;
     if (!native) return;
     if (LOAD(native->counter->completed) < spin_for) {
+        /* The GIL guards the forecast, since another thread's direct call may use this lane. */
+        bool is_long = asyncrt_usual_wait(native);
+        uint64_t since;
         Py_BEGIN_ALLOW_THREADS
-        asyncrt_core.spin(native, spin_for);
+        since = asyncrt_core.spin(native, spin_for, is_long);
         Py_END_ALLOW_THREADS
+        if (since && !native->waiting_since && native->retired < spin_for) asyncrt_begin_wait(native, since);
     }
     uint32_t status = asyncrt_core.collect(native);
     if (status) lane->finished = native->retired;

@@ -118,7 +118,8 @@ static PyObject *enter(Scheduler *scheduler, PyObject *given) {
 static PyObject *poll_lanes(Scheduler *scheduler, PyObject *unused) {
     Py_ssize_t before = scheduler->completed;
     bool progress = false;
-    for (uint32_t i = 0; scheduler->client && i < scheduler->client->lane_count; i++) {
+    /* Another thread's direct call may be opening a lane, and does so without the GIL. */
+    for (uint32_t i = 0; scheduler->client && i < LOAD(scheduler->client->lane_count); i++) {
         struct asyncrt_lane *native = &scheduler->client->lanes[i];
         if (native->submitted == native->retired || LOAD(native->counter->completed) == native->retired)
             continue;

@@ -148,7 +148,7 @@ extern PyTypeObject asyncrt_contents_type, asyncrt_allocation_type, asyncrt_work
 
 /* Functions of the core, which is another extension. */
 extern struct asyncrt_core {
-    void (*spin)(struct asyncrt_lane *lane, uint64_t sequence);
+    uint64_t (*spin)(struct asyncrt_lane *lane, uint64_t sequence, bool is_long);
     uint32_t (*collect)(struct asyncrt_lane *lane);
     bool (*drop)(struct asyncrt_lane *lane, uint64_t sequence);
 } asyncrt_core;
