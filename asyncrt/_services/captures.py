@@ -79,10 +79,11 @@ class Captures:
         """The device is closing."""
         if self._stop_watching:
             self._stop_watching()
-        for replays in self._by_lane.values():
-            if replays.transcript:
-                replays.transcript.close()
-        self._runtime.control.hear_replays(False)
+        with self._lock:
+            for replays in self._by_lane.values():
+                if replays.transcript:
+                    replays.transcript.close()
+            self._runtime.control.hear_replays(False)
 
     def _watch(self) -> None:
         if self._runtime.takes_work and not self._stop_watching:

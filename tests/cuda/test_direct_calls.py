@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import sys
 import threading
 import time
@@ -119,6 +120,87 @@ async def test_eight_threads_call_on_one_stream_and_on_their_own(driver):
             assert list(threads.map(work, streams)) == [[200]] * 8
         device.synchronize()
         assert (shared.tolist(), device.statistics().completed) == ([1600], 3200)
+
+
+@one_loop
+async def test_one_thread_polls_while_another_opens_lanes(driver):
+    """A stream that is held up keeps its lane, so each of these needs a new one."""
+    with blocking.open_device("cuda") as device, contextlib.ExitStack() as held:
+        count = device.compile(KERNELS)["count"]
+        streams = [toy.Stream() for _ in range(24)]
+        arrays = [toy.FastArray.of([0], "i4") for _ in streams]
+        held.enter_context(streams[0].held())
+        for stream in streams[1:]:
+            stream.wait_for(streams[0])
+        first = count(arrays[0], **ONE, stream=streams[0])
+
+        def call_the_others():
+            for n, stream in zip(arrays[1:], streams[1:], strict=True):
+                count(n, **ONE, stream=stream)
+            held.close()
+
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(1) as thread:
+            called = thread.submit(call_the_others)
+            while not first.done:
+                pass
+            called.result()
+        device.synchronize()
+        assert [n.tolist() for n in arrays] == [[1]] * len(streams)
+
+
+@one_loop
+async def test_one_thread_waits_for_calls_that_another_retires(driver):
+    with blocking.open_device("cuda") as device:
+        nap = device.compile(KERNELS)["nap"]
+
+        def work(waits):
+            for _ in range(300):
+                launch = nap(20_000, **ONE, stream=toy.default_stream)
+                launch.result() if waits else toy.default_stream.synchronize()
+
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(3) as threads:
+            list(threads.map(work, (True, False, False)))
+        device.synchronize()
+        assert device.statistics().completed == 900
+
+
+@one_loop
+@pytest.mark.parametrize("captured", [False, True])
+async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, captured):
+    def close_meanwhile(frame, event, argument):
+        is_ours = frame.f_code.co_filename.endswith(files)
+        if is_ours and event in ("call", "return") and next(events) == point:
+            closer.start()
+            closer.join(0.2)  # longer only if it has to wait for this thread
+
+    files = "/direct_calls.py", "/captures.py", "/scheduler.py", "/control.py"
+    outcomes, profiler = set(), sys.getprofile()
+    for point in itertools.count():  # noqa: B007, since `close_meanwhile` reads it
+        with blocking.open_device("cuda") as device:
+            checked, n = device.compile(KERNELS)["checked_count"], toy.FastArray.of([0], "i4")
+            events, closer = itertools.count(), threading.Thread(target=device.close)
+            with toy.Graph() if captured else contextlib.nullcontext() as graph:
+                sys.setprofile(close_meanwhile)
+                try:
+                    checked(n, 1, **ONE)
+                    runs = 1
+                except asyncrt.ClosedError:
+                    runs = 0
+                finally:
+                    sys.setprofile(profiler)
+            if graph:  # which may have recorded a call that then raised
+                graph.replay()
+                assert n.tolist() in ([runs], [1])
+                graph.destroy()
+            else:
+                assert n.tolist() == [runs]
+            outcomes.add(runs)
+            if not closer.ident:
+                break
+            closer.join()
+    assert outcomes == {0, 1}
 
 
 @one_loop
