@@ -113,8 +113,7 @@ class Scheduler(_Scheduler):
     @uninterruptible
     def open_lane(self, name: str, priority: int = 0) -> Lane:
         with self._opening:
-            if self._written_off:
-                raise self.ending_error()
+            self.check_open()
             # The lowest index, since a launch on CUDA pays a byte of shared memory for each.
             self._vacant.sort(reverse=True)
             index = self._vacant.pop() if self._vacant else len(self.lanes)
@@ -259,7 +258,7 @@ class Scheduler(_Scheduler):
     @uninterruptible
     def fail_all(self) -> None:
         """After `stop`: no engine will finish anything. Work on the host ends when it returns."""
-        with self._opening:  # so that no lane is left out, or opened after the control area goes
+        with self._opening:  # so that a lane that another thread is opening is not left out
             self._written_off, error = True, self.ending_error()
         self.inbox.discard()
         for lane in self.lanes.values():

@@ -61,7 +61,6 @@ class DirectCalls(native.Streams):
         self._loop_is_away = False
 
     def _open_lane(self) -> Lane:
-        self._runtime.scheduler.check_open()
         lane = self._runtime.scheduler.open_lane(LANE_NAME)
         lane.serial, lane.direct = self.serial, True
         return lane
