@@ -30,8 +30,8 @@ def python_path():
     return os.pathsep.join([str(ROOT), *sys.path])
 
 
-def run_python(*arguments, timeout=90, **environment):
-    """Returns what it printed."""
+def run_python(*arguments, timeout=170, **environment):
+    """Returns what it printed. A recovery takes seconds on a GPU that other tests are using."""
     ran = subprocess.run(
         [sys.executable, *arguments],
         cwd=ROOT,
