@@ -9,7 +9,7 @@ from contextvars import Context
 from typing import Any, TypeVar
 
 from .._engine.control import Doorbell
-from .._interrupts import run_uninterrupted, uninterrupted
+from .._interrupts import run_uninterrupted, uninterrupted, uninterruptible
 from .base import Loop, Parked
 
 _T = TypeVar("_T")
@@ -20,9 +20,16 @@ def _checkpoint() -> Generator[None, None, None]:
     yield
 
 
+@uninterruptible
 def _answer(bell: Doorbell, rung: asyncio.Event) -> None:
-    rung.set()  # first, so that if Ctrl-C comes in between, the loop calls this again
+    rung.set()
     bell.clear()
+
+
+@uninterruptible
+def _call_back(function: Callable[[], object]) -> None:
+    """The loop calls it only once, so Ctrl-C must not cut it short."""
+    function()
 
 
 class AsyncioLoop(Loop):
@@ -128,11 +135,11 @@ class AsyncioLoop(Loop):
         """What a task yields for a checkpoint when Ctrl-C is about to be raised. After a bare
         `yield` it would be raised in the loop's `call_soon`, and the task would never run again."""
         future = self._loop.create_future()
-        self._loop.call_soon(self.wake, {future: None})
+        self._loop.call_soon(_call_back, lambda: self.wake({future: None}))
         return next(future.__await__())
 
     def _call_soon(self, function: Callable[[], object]) -> None:
-        self._loop.call_soon_threadsafe(function)
+        self._loop.call_soon_threadsafe(_call_back, function)
 
     def is_stray_cancellation(self, error: BaseException) -> bool:
         if not isinstance(error, asyncio.CancelledError):

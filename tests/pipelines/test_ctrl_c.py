@@ -2,6 +2,7 @@
 
 Each scenario is run again and again on one device. In run n, a trace function sends a real SIGINT
 just before the n-th line that asyncrt executes, in any task, until a run has fewer lines than that.
+The lines of asyncio that asyncrt calls count too.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import itertools
 import os
 import signal
 import sys
+import threading
 
 import anyio
 import numpy as np
@@ -26,6 +28,7 @@ from .. import adaptor
 from .kit import SUCCEED, hold, load_kit, raised
 
 PACKAGE = os.path.dirname(asyncrt.__file__) + os.sep
+ASYNCIO = os.path.dirname(asyncio.__file__) + os.sep
 PATIENCE = 20  # seconds, after which one run is taken to hang
 LARGE = 300_000  # elements, which the host moves in a task and a thread
 
@@ -43,7 +46,10 @@ class CtrlC:
         points, earlier, result = itertools.count(), sys.gettrace(), None
 
         def trace(frame, event, argument):
-            if not frame.f_code.co_filename.startswith(PACKAGE):
+            called_by_us = frame.f_back and frame.f_back.f_trace is trace
+            if not frame.f_code.co_filename.startswith(
+                (PACKAGE, ASYNCIO) if called_by_us else PACKAGE
+            ):
                 return None
             if event == "line" and next(points) == self.point:
                 sys.settrace(None)  # or a signal that is put off would be handled in here
@@ -373,6 +379,17 @@ async def set_a_signal(bench):
         gate.set(1)
     await launch
     assert await bench.value() == 12
+
+
+@awaiting_scenario
+async def await_a_signal_that_a_thread_sets(bench):
+    gate = bench.device.create_signal()
+    reached = gate.reaches(1)
+    setter = threading.Thread(target=gate.set, args=(1,))
+    setter.start()
+    setter.join()
+    await bench.during(reached.wait)
+    await reached
 
 
 @scenario
