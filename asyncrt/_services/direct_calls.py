@@ -16,7 +16,7 @@ from typing import Any
 from .._engine.hosting import LocalEngine
 from .._errors import DependencyError, DeviceLostError, DriverError, QueueFullError
 from .._interrupts import uninterruptible
-from .._loop.threads import ThreadLoop
+from .._loop.threads import ThreadLoop, exclusive
 from .._operations.launch import KernelWork
 from .._resources.allocation import Span
 from .._resources.borrowed import Borrowed, Mark
@@ -65,6 +65,9 @@ class DirectCalls(native.Streams):
         lane.serial, lane.direct = self.serial, True
         return lane
 
+    # This and `capture` take locks that a holder of the blocking devices' lock may want. So they
+    # take that one first, or a finalizer that used a device within them could deadlock.
+    @exclusive
     @uninterruptible
     def add_lane(self) -> None:
         self._lanes.append(self._open_lane())
@@ -73,6 +76,7 @@ class DirectCalls(native.Streams):
         event = self._runtime.sharing.mark(stream)
         return Mark(event) if event else None
 
+    @exclusive
     @uninterruptible
     def capture(self, call: KernelWork, stream: int) -> int:
         return self.captures.add(call, stream)

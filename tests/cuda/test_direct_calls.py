@@ -204,6 +204,36 @@ async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, c
 
 
 @one_loop
+@pytest.mark.parametrize("captured", [False, True])
+async def test_a_finalizer_may_free_a_buffer_while_another_thread_closes(driver, captured):
+    """The garbage collector can run one at any point, such as while a call opens a lane."""
+
+    def free_meanwhile(frame, event, argument):
+        code = frame.f_code
+        if event == "call" and code.co_qualname == "Control.open_lane" and not closer.ident:
+            closer.start()
+            closer.join(0.2)
+            garbage.free()
+            live.append(device.statistics().live_buffers)
+
+    with blocking.open_device("cuda") as device:
+        checked, n = device.compile(KERNELS)["checked_count"], toy.FastArray.of([0], "i4")
+        garbage, closer = device.zeros(1, "i4"), threading.Thread(target=device.close)
+        live, profiler = [device.statistics().live_buffers], sys.getprofile()
+        with toy.Graph() if captured else contextlib.nullcontext() as graph:
+            sys.setprofile(free_meanwhile)
+            try:
+                with contextlib.suppress(asyncrt.ClosedError):
+                    checked(n, 1, **ONE)
+            finally:
+                sys.setprofile(profiler)
+        closer.join()
+        if graph:
+            graph.destroy()
+        assert live == [1, 0]
+
+
+@one_loop
 async def test_a_failure_spoils_a_buffer_until_a_call_has_raised_it(driver):
     with blocking.open_device("cuda") as device:
         checked, buffer = device.compile(KERNELS)["checked_count"], device.zeros(1, "i4")
