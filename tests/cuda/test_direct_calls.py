@@ -122,30 +122,30 @@ async def test_eight_threads_call_on_one_stream_and_on_their_own(driver):
         assert (shared.tolist(), device.statistics().completed) == ([1600], 3200)
 
 
-@one_loop
 async def test_one_thread_polls_while_another_opens_lanes(driver):
-    """A stream that is held up keeps its lane, so each of these needs a new one."""
-    with blocking.open_device("cuda") as device, contextlib.ExitStack() as held:
-        count = device.compile(KERNELS)["count"]
+    """A stream that is held up keeps its lane, so each of these needs a new one. On a blocking
+    device the lock would keep the two threads apart."""
+    async with asyncrt.open_device("cuda") as device:
+        count = (await device.compile(KERNELS))["count"]
         streams = [toy.Stream() for _ in range(24)]
         arrays = [toy.FastArray.of([0], "i4") for _ in streams]
-        held.enter_context(streams[0].held())
-        for stream in streams[1:]:
-            stream.wait_for(streams[0])
-        first = count(arrays[0], **ONE, stream=streams[0])
 
         def call_the_others():
             for n, stream in zip(arrays[1:], streams[1:], strict=True):
                 count(n, **ONE, stream=stream)
             held.close()
 
-        sys.setswitchinterval(1e-6)
-        with ThreadPoolExecutor(1) as thread:
+        with contextlib.ExitStack() as held, ThreadPoolExecutor(1) as thread:
+            held.enter_context(streams[0].held())
+            for stream in streams[1:]:
+                stream.wait_for(streams[0])
+            first = count(arrays[0], **ONE, stream=streams[0])
+            sys.setswitchinterval(1e-6)
             called = thread.submit(call_the_others)
             while not first.done:
                 pass
             called.result()
-        device.synchronize()
+        await device.synchronize()
         assert [n.tolist() for n in arrays] == [[1]] * len(streams)
 
 
