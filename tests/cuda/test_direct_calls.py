@@ -166,9 +166,21 @@ async def test_one_thread_waits_for_calls_that_another_retires(driver):
         assert device.statistics().completed == 900
 
 
-@one_loop
-@pytest.mark.parametrize("captured", [False, True])
-async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, captured):
+@contextlib.contextmanager
+def opened_on(owner):
+    """A device's kernels, and a function with which any thread can close it."""
+    if owner == "blocking":
+        with blocking.open_device("cuda") as device:
+            yield device.compile(KERNELS), device.close
+        return
+    with anyio.from_thread.start_blocking_portal(owner) as portal, contextlib.ExitStack() as stack:
+        device = stack.enter_context(portal.wrap_async_context_manager(asyncrt.open_device("cuda")))
+        yield portal.call(device.compile, KERNELS), stack.close
+
+
+def close_at_every_point(owner, captured):
+    """Returns the numbers of times that the kernel ran."""
+
     def close_meanwhile(frame, event, argument):
         is_ours = frame.f_code.co_filename.endswith(files)
         if is_ours and event in ("call", "return") and next(events) == point:
@@ -178,9 +190,9 @@ async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, c
     files = "/direct_calls.py", "/captures.py", "/scheduler.py", "/control.py"
     outcomes, profiler = set(), sys.getprofile()
     for point in itertools.count():  # noqa: B007, since `close_meanwhile` reads it
-        with blocking.open_device("cuda") as device:
-            checked, n = device.compile(KERNELS)["checked_count"], toy.FastArray.of([0], "i4")
-            events, closer = itertools.count(), threading.Thread(target=device.close)
+        with opened_on(owner) as (kernels, close):
+            checked, n = kernels["checked_count"], toy.FastArray.of([0], "i4")
+            events, closer = itertools.count(), threading.Thread(target=close)
             with toy.Graph() if captured else contextlib.nullcontext() as graph:
                 sys.setprofile(close_meanwhile)
                 try:
@@ -200,7 +212,14 @@ async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, c
             if not closer.ident:
                 break
             closer.join()
-    assert outcomes == {0, 1}
+    return outcomes
+
+
+@one_loop
+@pytest.mark.parametrize("owner", ["blocking", "trio", "asyncio"])
+@pytest.mark.parametrize("captured", [False, True])
+async def test_a_device_may_close_at_any_point_of_another_threads_call(driver, captured, owner):
+    assert await anyio.to_thread.run_sync(close_at_every_point, owner, captured) == {0, 1}
 
 
 @one_loop
